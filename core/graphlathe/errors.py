@@ -1,0 +1,45 @@
+"""The ways a request can be refused. Each `kind` is stable: it ends the `type` of an HTTP problem."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import ClassVar
+
+from graphlathe.report import Report
+
+
+class GraphlatheError(Exception):
+    """A refusal whose message names the node, value, option or setting at fault."""
+
+    kind: ClassVar[str] = "refused"
+
+
+class InvalidModel(GraphlatheError):
+    """The model, or a file sent with it, cannot be used."""
+
+    kind = "invalid-model"
+
+
+class InvalidOption(GraphlatheError):
+    """An option is unknown, malformed or does not fit the model."""
+
+    kind = "invalid-option"
+
+
+class ValidationFailed(GraphlatheError):
+    """No result could be shown to agree with the original. `report` has the details."""
+
+    kind = "validation-failed"
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message, report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> InvalidOption:
+    """The error for a misspelled name, suggesting the nearest known ones."""
+    nearest = get_close_matches(name, list(known), n=3, cutoff=0.5)
+    suggestion = f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+    return InvalidOption(f"unknown {what} {name!r}{suggestion}")

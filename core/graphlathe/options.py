@@ -1,0 +1,141 @@
+"""The options of a job: one model for HTTP, the command line and Python.
+
+JSON and Python give real structures. Queries and flags give lists of strings, such as `x:1,3,224,224`.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from graphlathe.errors import InvalidOption, unknown_name
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+def _is_spelled(given: Any) -> bool:
+    return isinstance(given, list | tuple) and all(isinstance(entry, str) for entry in given)
+
+
+def _pairs(entries: list[str], example: str) -> list[tuple[str, str]]:
+    pairs = [entry.rpartition(":") for entry in entries]
+    for entry, (name, _, _) in zip(entries, pairs, strict=True):
+        if not name:
+            raise ValueError(f"{entry!r} should look like {example}")
+    return [(name, value) for name, _, value in pairs]
+
+
+def _named_shapes(entries: list[str]) -> list[tuple[str, list[str]]]:
+    return [(name, dims.split(",") if dims else []) for name, dims in _pairs(entries, "x:1,3,224,224")]
+
+
+def _shapes(given: Any) -> Any:
+    return dict(_named_shapes(given)) if _is_spelled(given := _listed(given)) else given
+
+
+def _sizes(given: Any) -> Any:
+    return dict(_pairs(given, "batch:1")) if _is_spelled(given := _listed(given)) else given
+
+
+def _runs(given: Any) -> Any:
+    if not _is_spelled(given := _listed(given)):
+        return [given] if isinstance(given, Mapping) else given
+    runs: list[dict[str, list[str]]] = []
+    for name, dims in _named_shapes(given):
+        if not runs or name in runs[-1]:
+            runs.append({})
+        runs[-1][name] = dims
+    return runs
+
+
+def _rule_names(given: Any) -> Any:
+    if _is_spelled(given := _listed(given)):
+        return [name.strip() for entry in given for name in entry.split(",") if name.strip()]
+    return given
+
+
+def _level(given: Any) -> Any:
+    return int(given) if isinstance(given, str) and given.lstrip("-").isdecimal() else given
+
+
+Size = Annotated[int, Field(ge=0, lt=2**31)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+RuleNames = Annotated[list[str], BeforeValidator(_rule_names)]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Options(BaseModel):
+    """How to optimize and validate a model."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    level: Annotated[Literal[-2, -1, 0, 1, 2], BeforeValidator(_level)] = Field(
+        default=2,
+        description="0 reads and writes only; 1 adds the insert-time optimizer and dead-code removal; 2 adds "
+        "everything else. -1 and -2 are the same, with validation after every pass.",
+    )
+    exact: bool = Field(default=False, description="Only rewrites that keep results bit for bit.")
+    skip: RuleNames = Field(default=[], description="Pass, family or rule names to leave out.")
+    enable: RuleNames = Field(default=[], description="Opt-in pass, family or rule names to add.")
+    input_shapes: Annotated[dict[str, list[Size]], BeforeValidator(_shapes)] = Field(
+        default={}, description="Fix an input's shape, as in x:1,3,224,224."
+    )
+    dims: Annotated[dict[str, Size], BeforeValidator(_sizes)] = Field(
+        default={}, description="Fix a named dim, as in batch:1."
+    )
+    trust_dim_names: bool = Field(
+        default=True,
+        description="Input dims with the same name are equal. Samples that contradict this switch it off.",
+    )
+    trust_value_info: bool = Field(
+        default=False, description="Believe the declared shapes after ops that cannot be inferred."
+    )
+    keep: Names = Field(default=[], description="Values and functions that must survive under their names.")
+    freeze_initializers: bool = Field(
+        default=False, description="Treat initializers that are also graph inputs as constants, and drop those inputs."
+    )
+    fold_limit: int = Field(
+        default=1024, ge=0, description="A folded result of this many elements or more must not grow the model."
+    )
+    validation: Literal["auto", "require", "off"] = Field(
+        default="auto", description="require refuses a model that cannot be verified; off skips the runs."
+    )
+    rtol: Tolerance | None = Field(default=None, description="Relative tolerance. By default it fits the dtype.")
+    atol: Tolerance | None = Field(
+        default=None, description="Absolute tolerance. By default it fits the dtype and each output's scale."
+    )
+    runs: int = Field(default=3, ge=1, le=1000, description="How many sets of inputs to make up for validation.")
+    seed: int = Field(default=0, ge=0, description="Seed of the made-up inputs.")
+    test_shapes: Annotated[list[dict[str, list[Size]]], BeforeValidator(_runs)] = Field(
+        default=[],
+        description="Input shapes to validate with, as in x:1,3,224,224; naming an input again starts the next run. "
+        "The model's own shapes stay as they are.",
+    )
+    external_data: Literal["auto", "always", "never"] = Field(
+        default="auto", description="Whether weights go into <name>.data. auto does so above 2 GB."
+    )
+    name: str = Field(default="model.onnx", description="The result's file name, never a path.")
+
+    @field_validator("name")
+    @classmethod
+    def _is_a_file_name(cls, name: str) -> str:
+        if name in ("", ".", "..") or "/" in name or "\\" in name or not name.isprintable():
+            raise ValueError(f"{name!r} is not a plain file name")
+        if len(name.encode()) > 240:
+            raise ValueError("a file name has at most 240 bytes")
+        return name
+
+    @classmethod
+    def parse(cls, given: Mapping[str, object]) -> Self:
+        """Check options from any source, raising InvalidOption with the option's name."""
+        for name in given:
+            if name not in cls.model_fields:
+                raise unknown_name("option", name, cls.model_fields)
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise InvalidOption(f"option {place}: {first['msg'].removeprefix('Value error, ')}") from None

@@ -1,0 +1,87 @@
+"""What a job reports. The field names are part of the public contract."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class ResultFile(_Part):
+    name: str
+    bytes: int
+    sha256: str
+    url: str | None = Field(default=None, description="Where the service offers the file.")
+
+
+class ModelSummary(_Part):
+    ops: int = Field(description="Leaves out Constant nodes, includes bodies, and counts a call as the nodes inside.")
+    bytes: int
+    parameters: int = Field(description="Elements in initializers and Constant nodes.")
+    op_types: dict[str, int]
+
+
+class PassReport(_Part):
+    name: str
+    seconds: float
+    ops_before: int
+    ops_after: int
+    rules: dict[str, int] = Field(description="How often each rule fired.")
+
+
+class OutputComparison(_Part):
+    name: str
+    max_abs_error: float = Field(description="Over the elements that are finite in both models.")
+    max_rel_error: float
+    rtol: float
+    atol: float
+    mismatch: str | None = Field(default=None, description="How the output differs, if it does.")
+
+
+class ValidationRun(_Part):
+    shapes: dict[str, list[int]]
+    outputs: list[OutputComparison]
+
+
+class Validation(_Part):
+    status: Literal["passed", "unverified", "off", "failed"]
+    reason: str | None = None
+    dropped_rules: list[str] = []
+    assumptions: list[str] = []
+    runs: list[ValidationRun] = []
+
+
+class Seconds(_Part):
+    read: float = 0.0
+    optimize: float = 0.0
+    validate_: float = Field(default=0.0, alias="validate")
+    write: float = 0.0
+
+    # pydantic reserves the attribute `validate`.
+    model_config = ConfigDict(serialize_by_alias=True, populate_by_name=True)
+
+
+class Report(_Part):
+    id: str
+    versions: dict[str, str]
+    files: list[ResultFile]
+    before: ModelSummary
+    after: ModelSummary
+    new_op_types: list[str]
+    passes: list[PassReport]
+    validation: Validation
+    hints: list[str]
+    seconds: Seconds
+
+
+class RuleInfo(_Part):
+    """One entry of the catalogue. `skip` and `enable` take its name or its family."""
+
+    name: str
+    kind: Literal["pass", "rule"]
+    family: str
+    equation: str
+    exact: bool = Field(description="Whether results stay the same bit for bit.")
+    default: bool = Field(description="Whether it is on without `enable`.")

@@ -1,0 +1,1 @@
+"""The HTTP service and the command line. Nothing here is a Python API."""
