@@ -1,0 +1,3 @@
+from graphlathe_service.cli import main
+
+main()

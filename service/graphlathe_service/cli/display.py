@@ -1,0 +1,62 @@
+"""What the command line says about a job: plain lines, and on a terminal also progress and a table."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+import click
+
+from graphlathe.report import Report
+
+_MAX_OP_ROWS = 15
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not steer the terminal or forge a line."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def progress() -> AbstractContextManager[Callable[[str], None]]:
+    if not sys.stderr.isatty():
+        return nullcontext(lambda stage: None)
+    from graphlathe_service.cli import terminal
+
+    return terminal.spinner()
+
+
+def show_report(report: Report, target: Path) -> None:
+    if sys.stdout.isatty():
+        from graphlathe_service.cli import terminal
+
+        terminal.show_table(("", "Before", "After"), _comparison(report), numbers_from=1)
+    before, after, validation = report.before, report.after, report.validation
+    click.echo(
+        f"{printable(str(target))}: {before.ops:,} -> {after.ops:,} ops, {before.bytes:,} -> {after.bytes:,} bytes, "
+        f"validation {validation.status}"
+    )
+    remarks = {
+        validation.status: [validation.reason] if validation.reason else [],
+        "dropped rule": validation.dropped_rules,
+        "assumed": validation.assumptions,
+        "hint": report.hints,
+    }
+    for label, lines in remarks.items():
+        for line in lines:
+            click.echo(f"{label}: {printable(line)}", err=True)
+
+
+def _comparison(report: Report) -> list[tuple[str, str, str]]:
+    before, after = report.before, report.after
+    counts = [
+        (f"  {printable(op)}", before.op_types.get(op, 0), after.op_types.get(op, 0))
+        for op in before.op_types | after.op_types
+    ]
+    changed = sorted((row for row in counts if row[1] != row[2]), key=lambda row: -abs(row[1] - row[2]))
+    rows = [
+        ("Ops", before.ops, after.ops),
+        *changed[:_MAX_OP_ROWS],
+        ("Parameters", before.parameters, after.parameters),
+        ("Bytes", before.bytes, after.bytes),
+    ]
+    return [(label, f"{old:,}", f"{new:,}") for label, old, new in rows]

@@ -1,0 +1,35 @@
+"""One flag for each field of `Options`. Flags only collect strings: `Options.parse` judges them."""
+
+from collections.abc import Mapping
+
+import click
+
+from graphlathe_service.option_fields import OptionField, option_fields
+
+_METAVARS: dict[type | None, str] = {int: "INTEGER", float: "NUMBER"}
+_SHOWN_DEFAULTS = {"name": "TARGET's"}
+
+
+def option_flags() -> list[click.Option]:
+    return [_flag(field) for field in option_fields()]
+
+
+def given(flags: Mapping[str, object]) -> dict[str, object]:
+    """The flags that the user typed."""
+    return {name: value for name, value in flags.items() if value is not None and value != ()}
+
+
+def _flag(field: OptionField) -> click.Option:
+    flag = field.name.replace("_", "-")
+    if field.repeats:
+        return click.Option([f"--{flag}"], multiple=True, help=f"{field.description}  [repeatable]")
+    if field.scalar is bool:
+        described = _with_default(field, flag if field.default else f"no-{flag}")
+        return click.Option([f"--{flag}/--no-{flag}"], default=None, help=described)
+    metavar = f"[{'|'.join(field.choices)}]" if field.choices else _METAVARS.get(field.scalar, "TEXT")
+    described = _with_default(field, _SHOWN_DEFAULTS.get(field.name, field.default))
+    return click.Option([f"--{flag}"], metavar=metavar, help=described)
+
+
+def _with_default(field: OptionField, default: object) -> str:
+    return field.description if default is None else f"{field.description}  [default: {default}]"

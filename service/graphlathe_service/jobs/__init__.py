@@ -1,0 +1,1 @@
+"""Jobs: their records and files on disk, and the processes that run them."""

@@ -1,0 +1,100 @@
+"""A job's record, and the folder that holds everything about it."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from graphlathe.report import Report
+from graphlathe_service.problems import Problem
+
+Command = Literal["optimize"]
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+class Job(BaseModel):
+    """All that is needed to run a job or to answer for it, in any process."""
+
+    format: Literal[1] = 1
+    id: str
+    command: Command
+    options: dict[str, Any]
+    state: State = "queued"
+    created: float = Field(default_factory=time.time)
+    finished: float | None = None
+    report: Report | None = None
+    error: Problem | None = None
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    """The record has one writer at a time: the worker while it lives, the server before and after."""
+
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def uploads(self) -> Path:
+        return self.path / "uploads"
+
+    @property
+    def model(self) -> Path:
+        # Named after the id, which no client knows beforehand, so that no external-data file can take its place.
+        return self.uploads / "model" / self.id
+
+    @property
+    def samples(self) -> Path:
+        return self.uploads / "samples"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results"
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700)
+        for folder in (self.model.parent, self.samples, self.results):
+            folder.mkdir(parents=True)
+
+    def load(self) -> Job | None:
+        """None while the upload lasts, after deletion, and for a record in a format this version does not know."""
+        try:
+            return Job.model_validate_json((self.path / "job.json").read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def save(self, job: Job) -> None:
+        draft = self.path / "job.json.new"
+        draft.write_bytes(job.model_dump_json().encode())
+        draft.replace(self.path / "job.json")
+
+    def note_progress(self, stage: str) -> None:
+        # Appending is far cheaper than replacing the record at every stage.
+        with (self.path / "progress").open("a", encoding="utf-8") as log:
+            print(stage, file=log)
+
+    def progress(self) -> str | None:
+        try:
+            stages = (self.path / "progress").read_text(encoding="utf-8").splitlines()
+        except FileNotFoundError:
+            return None
+        return stages[-1] if stages else None
+
+    def finish(self, state: State, *, report: Report | None = None, error: Problem | None = None) -> None:
+        """Record the outcome, unless there is one already, and drop the files that are no longer needed."""
+        job = self.load()
+        if job is None or job.finished is not None:
+            return
+        shutil.rmtree(self.uploads, ignore_errors=True)
+        if state != "succeeded":
+            shutil.rmtree(self.results, ignore_errors=True)
+        self.save(job.model_copy(update={"state": state, "finished": time.time(), "report": report, "error": error}))
+
+    def delete(self) -> None:
+        (self.path / "job.json").unlink(missing_ok=True)  # first, so that nobody finds half a job
+        shutil.rmtree(self.path, ignore_errors=True)

@@ -1,0 +1,77 @@
+"""One job's process: forked warm, watched and killable."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from multiprocessing.process import BaseProcess
+
+import psutil
+
+from graphlathe_service.jobs import worker
+from graphlathe_service.jobs.job import JobFolder
+from graphlathe_service.jobs.runner import Library
+
+_forks = multiprocessing.get_context("forkserver")
+
+
+def start_fork_server() -> Library:
+    _forks.set_forkserver_preload(["graphlathe_service.jobs.preload"])
+    with ProcessPoolExecutor(1, _forks) as pool:
+        return pool.submit(worker.describe_library).result()
+
+
+class WorkerProcess:
+    def __init__(self, folder: JobFolder) -> None:
+        self._process = _forks.Process(target=_main, args=(folder,))
+        self._process.start()
+        self._handle: psutil.Process | None = None
+        with suppress(psutil.NoSuchProcess):
+            self._handle = psutil.Process(self._process.pid)
+        self._ended = asyncio.Event()
+        asyncio.get_running_loop().add_reader(self._process.sentinel, self._on_end)
+
+    async def ends_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._ended.wait()
+        return self._ended.is_set()
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.exitcode
+
+    def private_memory(self) -> int:
+        """RssAnon on Linux. Mapped weights do not count: the kernel can drop them at any time."""
+        with suppress(psutil.NoSuchProcess):
+            if self._handle:
+                memory = self._handle.memory_info()
+                return memory.rss - getattr(memory, "shared", 0)
+        return 0
+
+    async def kill(self) -> None:
+        # Through psutil, which never hits a reused pid and still reaches a worker whose fork server has died.
+        with suppress(psutil.NoSuchProcess):
+            if self._handle:
+                self._handle.kill()
+        await self._ended.wait()
+        self._process.join()
+        self._process.close()
+
+    def _on_end(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._process.sentinel)
+        self._ended.set()
+
+
+def _main(folder: JobFolder) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, but the server decides what stops
+    threading.Thread(target=_end_with, args=(multiprocessing.parent_process(),), daemon=True).start()
+    worker.execute(folder)
+
+
+def _end_with(server: BaseProcess) -> None:
+    server.join()
+    os._exit(1)

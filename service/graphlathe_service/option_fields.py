@@ -1,0 +1,48 @@
+"""How each field of `Options` is spelled where there are only strings: in flags and in queries."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from graphlathe.options import Options
+
+
+@dataclass(frozen=True)
+class OptionField:
+    name: str
+    description: str
+    default: object
+    repeats: bool
+    """Lists and maps are given as one string an entry."""
+    scalar: type | None
+    choices: list[str]
+
+
+def option_fields(model: type[Options] = Options) -> list[OptionField]:
+    return [_describe(name, field) for name, field in model.model_fields.items()]
+
+
+def _describe(name: str, field: FieldInfo) -> OptionField:
+    types = list(_alternatives(field.annotation))
+    return OptionField(
+        name=name,
+        description=field.description or "",
+        default=field.default,
+        repeats=any(get_origin(each) in (list, dict) for each in types),
+        scalar=next((each for each in types if each in (bool, int, float, str)), None),
+        choices=[str(choice) for each in types if get_origin(each) is Literal for choice in get_args(each)],
+    )
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    """The bare types behind `Annotated` and unions."""
+    if get_origin(annotation) is Annotated:
+        yield from _alternatives(get_args(annotation)[0])
+    elif get_origin(annotation) in (Union, UnionType):
+        for member in get_args(annotation):
+            yield from _alternatives(member)
+    else:
+        yield annotation

@@ -1,0 +1,27 @@
+"""What an operator can set, each as an environment variable named GRAPHLATHE_<FIELD>."""
+
+import os
+from pathlib import Path
+
+from pydantic import ByteSize, Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+PREFIX = "GRAPHLATHE_"
+GIB = 1 << 30
+
+
+class Settings(BaseSettings):
+    # Host and port are flags alone: Kubernetes sets GRAPHLATHE_PORT to a URL beside any Service of that name.
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
+
+    data_dir: Path | None = None
+    """Where jobs are kept. Without it, a temporary folder that goes when the server does."""
+    workers: int = Field(default=min(os.cpu_count() or 1, 4), gt=0)
+    max_upload_size: ByteSize = Field(default=ByteSize(32 * GIB), gt=0)
+    job_memory_limit: ByteSize = Field(default=ByteSize(8 * GIB), gt=0)
+    job_time_limit: float = Field(default=1800, gt=0)
+    result_ttl: float = Field(default=3600, ge=1)
+
+
+def variable(field: str) -> str:
+    return PREFIX + field.upper()

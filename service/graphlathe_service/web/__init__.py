@@ -1,0 +1,1 @@
+"""The HTTP process. It moves bytes and never parses a model."""

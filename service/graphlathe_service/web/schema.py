@@ -1,0 +1,84 @@
+"""The parts of the OpenAPI document that FastAPI cannot derive, because the routes stream their bodies."""
+
+from typing import Any
+
+from graphlathe.options import Options
+from graphlathe_service.option_fields import OptionField, option_fields
+from graphlathe_service.web.accept import Form
+from graphlathe_service.web.errors import PROBLEM_JSON
+
+Json = dict[str, Any]
+Responses = dict[int | str, Json]
+
+_FILE = {"type": "string", "format": "binary"}
+
+PROBLEMS: Responses = {
+    "default": {
+        "description": "An error.",
+        "content": {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+    }
+}
+
+FILE_RESPONSES: Responses = {
+    200: {"description": "The file.", "content": {Form.MODEL.value: {"schema": _FILE}}},
+    206: {"description": "The part that `Range` asked for.", "content": {Form.MODEL.value: {"schema": _FILE}}},
+}
+
+OUTCOME_RESPONSES: Responses = {
+    200: {
+        "description": "As `Accept` chooses: the bare model, the report, or a zip of all files and the report.",
+        # Swagger UI preselects the first, and offers that one as a download.
+        "content": {
+            Form.MODEL.value: {"schema": _FILE},
+            Form.REPORT.value: {"schema": {"$ref": "#/components/schemas/Report"}},
+            Form.ZIP.value: {"schema": _FILE},
+        },
+        "headers": {
+            "Link": {"description": "The job, which has the report.", "schema": {"type": "string"}},
+            "X-Validation": {"description": "`passed`, `unverified` or `off`.", "schema": {"type": "string"}},
+            "X-Ops-Before": {"description": "Ops in the original.", "schema": {"type": "integer"}},
+            "X-Ops-After": {"description": "Ops in the result.", "schema": {"type": "integer"}},
+        },
+    }
+}
+
+_INLINE = {
+    "name": "inline",
+    "in": "query",
+    "description": "Give each entry of the report's `files` a `content`, in base64.",
+    "schema": {"type": "boolean", "default": False},
+}
+
+
+def job_request() -> Json:
+    options = Options.model_json_schema()
+    parameters = [_parameter(field, options["properties"][field.name]) for field in option_fields()]
+    form = {
+        "type": "object",
+        "required": ["model"],
+        "properties": {
+            "model": _FILE | {"description": "The model. Its format is recognized from the content."},
+            "data": _files("External-data files, each named as the model refers to it."),
+            "samples": _files("Inputs to validate with: one .npz file a run, one array an input."),
+            # Without the example, Swagger UI makes up values, and they would win over the query.
+            "options": options | {"description": "Options as JSON. They win over the query.", "example": {}},
+        },
+    }
+    content = {
+        "multipart/form-data": {"schema": form, "encoding": {"options": {"contentType": "application/json"}}},
+        "application/octet-stream": {"schema": _FILE},
+    }
+    return {"parameters": [*parameters, _INLINE], "requestBody": {"required": True, "content": content}}
+
+
+def _files(description: str) -> Json:
+    return {"type": "array", "items": _FILE, "description": description, "default": []}
+
+
+def _parameter(field: OptionField, in_json: Json) -> Json:
+    if field.repeats:
+        schema: Json = {"type": "array", "items": {"type": "string"}}
+    else:
+        not_null = in_json.get("anyOf", [in_json])[0]  # a query has no null: it leaves the parameter out
+        schema = {key: value for key, value in not_null.items() if key not in ("title", "description")}
+    return {"name": field.name, "in": "query", "description": field.description, "schema": schema}

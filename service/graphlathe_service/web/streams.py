@@ -1,0 +1,66 @@
+"""Bodies that are made while they are sent, so that no result is ever held in memory."""
+
+import zipfile
+from base64 import b64encode
+from collections.abc import Iterator
+from pathlib import Path
+
+from graphlathe.report import Report
+
+REPORT_NAME = "report.json"
+CHUNK_BYTES = 3 << 18  # a multiple of 3, so that base64 pads the last chunk alone
+
+
+def report_with_contents(report: Report, results: Path) -> Iterator[bytes]:
+    yield b'{"files":['
+    for index, file in enumerate(report.files):
+        yield (b"," if index else b"") + file.model_dump_json().removesuffix("}").encode() + b',"content":"'
+        yield from map(b64encode, _chunks(results / file.name))
+        yield b'"}'
+    yield b"]," + report.model_dump_json(exclude={"files"}).removeprefix("{").encode()
+
+
+def zip_of_results(report: Report, results: Path) -> Iterator[bytes]:
+    outbox = _Outbox()
+    with zipfile.ZipFile(outbox, "w", zipfile.ZIP_STORED) as archive:
+        for file in report.files:
+            with archive.open(_entry(file.name, file.bytes), "w") as entry:
+                for chunk in _chunks(results / file.name):
+                    entry.write(chunk)
+                    yield outbox.take()
+        archive.writestr(_entry(REPORT_NAME), report.model_dump_json(indent=2))
+    yield outbox.take()
+
+
+def _entry(name: str, size: int = 0) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(name)
+    entry.file_size = size  # tells zipfile beforehand whether it needs Zip64
+    entry.external_attr = 0o100644 << 16
+    return entry
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+class _Outbox:
+    """A file that cannot seek, and holds what was written until it is taken."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def write(self, piece: bytes, /) -> int:
+        self._pieces.append(piece)
+        return len(piece)
+
+    def take(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+    def flush(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
