@@ -1,0 +1,103 @@
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+import graphlathe
+from graphlathe.options import Options
+from graphlathe_service.problems import KINDS
+from graphlathe_service.settings import Settings, variable
+from service.harness import AS_MODEL, problem, serve
+from service.models import REDUCIBLE, op_types
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_version_and_passes_come_from_the_library(server):
+    versions = server.http.get("/version").json()
+    assert (versions["graphlathe"], versions["onnx"]) == (graphlathe.__version__, onnx.__version__)
+    assert "merge_transposes" in {entry["name"] for entry in server.http.get("/passes").json()}
+
+
+def test_a_server_that_lost_its_folder_is_alive_but_not_ready(tmp_path):
+    with serve(tmp_path) as server:
+        assert server.http.get("/readyz").json() == {"status": "ok"}
+        shutil.rmtree(server.data_dir)
+        assert "GRAPHLATHE_DATA_DIR" in problem(server.http.get("/readyz"), 503, "unavailable")
+        assert server.http.get("/healthz").json() == {"status": "ok"}
+
+
+def test_wrong_paths_and_methods_are_problems_too(server):
+    assert "/optimise" in problem(server.http.post("/optimise"), 404, "not-found")
+    assert "GET" in problem(reply := server.http.get("/optimize"), 405, "method-not-allowed")
+    assert reply.headers["allow"] == "POST"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory map")
+def test_the_http_process_never_loads_the_heavy_libraries(server):
+    def heavy(process):
+        return {
+            name for mapped in process.memory_maps() for name in re.findall(r"/(onnx|onnxruntime|numpy)/", mapped.path)
+        }
+
+    assert server.optimize(REDUCIBLE).status_code == server.http.get("/passes").status_code == 200
+    assert heavy(server.process) == set()
+    assert set().union(*map(heavy, server.process.children())) == {"onnx", "onnxruntime", "numpy"}
+
+
+def test_the_stored_openapi_document_is_current(server):
+    stored = json.loads((ROOT / "openapi/openapi.json").read_text())
+    assert server.http.get("/openapi.json").json() == stored, "run `make openapi`"
+
+
+def test_the_openapi_document_describes_every_option_and_refers_to_nothing_missing(server):
+    reply = server.http.get("/openapi.json")
+    parameters = reply.json()["paths"]["/optimize"]["post"]["parameters"]
+    assert [each["name"] for each in parameters if each["description"]] == [*Options.model_fields, "inline"]
+    schemas = {f"#/components/schemas/{name}" for name in reply.json()["components"]["schemas"]}
+    assert set(re.findall(r'"\$ref":"([^"]+)"', reply.text)) == schemas
+
+
+def test_the_docs_name_every_problem_and_setting():
+    manual = (ROOT / "docs/http-api.md").read_text() + (ROOT / "docs/deployment.md").read_text()
+    assert [name for name in (*KINDS, *map(variable, Settings.model_fields)) if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.chromium
+def test_swagger_ui_uploads_and_downloads_with_its_defaults_and_no_internet(server, chromium, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    (tmp_path / "in.onnx").write_bytes(REDUCIBLE)
+    home, outside = str(server.http.base_url), []
+
+    def keep_inside(route):
+        outside.append(route.request.url)
+        route.abort()
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page.route(lambda url: not url.startswith((home, "blob:")), keep_inside)
+        page.goto(home)
+        operation = page.locator("#operations-Models-optimize")
+        operation.locator(".opblock-summary-control").click()
+        operation.locator("[data-property-name=model] input[type=file]").set_input_files(tmp_path / "in.onnx")
+        operation.locator("[data-param-name=name] input").fill("small.onnx")
+        operation.get_by_role("button", name="Execute").click()
+        with page.expect_download() as download:
+            operation.get_by_role("link", name="Download file").click()
+        assert download.value.suggested_filename == "small.onnx"
+        assert op_types(download.value.path().read_bytes()) == ["Relu"]
+    assert outside == []
+
+
+@pytest.mark.download
+def test_a_real_model_comes_back_verified_and_smaller(server, download):
+    with download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx").open("rb") as model:
+        reply = server.optimize(model, headers=AS_MODEL)
+    assert reply.headers["x-validation"] == "passed"
+    assert int(reply.headers["x-ops-after"]) < int(reply.headers["x-ops-before"])
+    onnx.checker.check_model(reply.content)
