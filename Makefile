@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: serve test lint format openapi pins
+
+# make serve ARGS="--port 9000"
+serve: $(VENV)/.runtime
+	$(BIN)/graphlathe serve $(ARGS)
+
+# make test ARGS="tests/service -k cli"
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+openapi: $(VENV)/.runtime
+	$(BIN)/python -m graphlathe_service.web.openapi > openapi/openapi.json
+
+# After a change to the dependencies in pyproject.toml. ARGS=--upgrade moves every pin.
+COMPILE := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --quiet --no-annotate \
+	--custom-compile-command "make pins"
+pins: $(VENV)/.dev
+	$(COMPILE) -o requirements.txt $(ARGS)
+	$(COMPILE) -o requirements-dev.txt --extra dev -c requirements.txt $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml requirements.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -r requirements.txt -e .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+	touch $@ $(VENV)/.runtime
