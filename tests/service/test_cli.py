@@ -70,7 +70,8 @@ def test_the_users_symlinks_are_followed(here):
     (here / "snapshot").mkdir()
     (here / "snapshot/model.onnx").write_bytes(model)
     (here / "snapshot/w.bin").symlink_to("../blob")
-    assert "validation passed" in run("optimize snapshot/model.onnx out.onnx").stdout
+    (here / "link.onnx").symlink_to("out.onnx")
+    assert "validation passed" in run("optimize snapshot/model.onnx link.onnx").stdout
     assert weights_of(onnx.load("out.onnx")) == weights
 
 

@@ -51,8 +51,13 @@ def test_a_dying_worker_fails_its_own_request_alone(server, background, blow, st
     worker.send_signal(blow)
     detail = problem(request.result(), status, kind)
     assert cause in detail
-    assert "'validate'" in detail
+    assert "at the stage" in detail
     assert server.optimize(REDUCIBLE).status_code == 200
+
+
+def test_workers_are_forked_from_a_process_without_threads(server):
+    assert server.optimize(REDUCIBLE).status_code == 200
+    assert {helper.num_threads() for helper in server.process.children()} == {1}
 
 
 def test_a_dead_fork_server_is_replaced(tmp_path, background):

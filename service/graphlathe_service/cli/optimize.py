@@ -38,6 +38,8 @@ def optimize(
     **flags: object,
 ) -> None:
     """Optimize SOURCE, check the result and write it to TARGET, which may be SOURCE."""
+    if target.is_symlink():
+        target = Path(os.path.realpath(target))
     _check_paths(source, target, report_path)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the staging folder is removed
     with _exit_codes():
