@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -12,7 +13,7 @@ from graphlathe.options import Options
 from graphlathe_service.problems import KINDS
 from graphlathe_service.settings import Settings, variable
 from service.harness import AS_MODEL, problem, serve
-from service.models import REDUCIBLE, op_types
+from service.models import REDUCIBLE, npz, op_types
 
 ROOT = Path(__file__).parents[2]
 
@@ -72,6 +73,7 @@ def test_swagger_ui_uploads_and_downloads_with_its_defaults_and_no_internet(serv
     from playwright.sync_api import sync_playwright
 
     (tmp_path / "in.onnx").write_bytes(REDUCIBLE)
+    (tmp_path / "sample.npz").write_bytes(npz(x=np.ones((11, 3), np.float32)))
     home, outside = str(server.http.base_url), []
 
     def keep_inside(route):
@@ -91,6 +93,15 @@ def test_swagger_ui_uploads_and_downloads_with_its_defaults_and_no_internet(serv
             operation.get_by_role("link", name="Download file").click()
         assert download.value.suggested_filename == "small.onnx"
         assert op_types(download.value.path().read_bytes()) == ["Relu"]
+
+        samples = operation.locator("[data-property-name=samples]")
+        samples.get_by_role("button", name="Add").click()
+        samples.locator("input[type=file]").set_input_files(tmp_path / "sample.npz")
+        operation.locator(".responses-wrapper select").first.select_option("application/json")
+        with page.expect_response("**/optimize?*") as reply:
+            operation.get_by_role("button", name="Execute").click()
+        assert reply.value.json()["validation"]["runs"][0]["shapes"] == {"x": [11, 3]}
+        assert "<name>.data" in operation.locator("[data-param-name=external_data]").inner_text()
     assert outside == []
 
 

@@ -81,4 +81,5 @@ def _parameter(field: OptionField, in_json: Json) -> Json:
     else:
         not_null = in_json.get("anyOf", [in_json])[0]  # a query has no null: it leaves the parameter out
         schema = {key: value for key, value in not_null.items() if key not in ("title", "description")}
-    return {"name": field.name, "in": "query", "description": field.description, "schema": schema}
+    markdown = field.description.replace("<", "\\<")  # or Swagger UI takes <name> for a tag
+    return {"name": field.name, "in": "query", "description": markdown, "schema": schema}
