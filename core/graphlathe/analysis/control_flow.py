@@ -1,0 +1,131 @@
+"""Inference through If, Loop and Scan."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from graphlathe.analysis.fallback import UNTYPED, Typed, without_shapes
+from graphlathe.analysis.parameters import normalize
+from graphlathe.analysis.shapes import Guess
+from graphlathe.analysis.signature import Contradiction
+from graphlathe.ir import Dim, Graph, Node, Value, dtypes
+from graphlathe.ir.dim import Atom, unknown, unknowns_in
+
+InferGraph = Callable[[Graph], None]
+
+
+def infer_bodies(node: Node, infer: InferGraph) -> Sequence[Typed]:
+    for body in node.bodies:
+        for capture, outer in zip(body.captures, node.captured, strict=True):
+            capture.dtype, capture.shape, capture.container = outer.dtype, outer.shape, outer.container
+            capture.const, capture.items = outer.const, outer.items
+    if node.op == "If":
+        return _if(node, infer)
+    if node.op == "Loop":
+        return _loop(node, infer)
+    if node.op == "Scan" and node.operator.since >= 9:
+        return _scan(node, infer)
+    for body in node.bodies:
+        for value in body.inputs:
+            _enter(value, _declared_type(value))
+        infer(body)
+    return [UNTYPED] * len(node.outputs)
+
+
+def _declared_type(value: Value) -> Typed:
+    declared = value.declared.type if value.declared else None
+    if declared is None or not declared.WhichOneof("value"):
+        return UNTYPED
+    if declared.HasField("tensor_type"):
+        return declared.tensor_type.elem_type if declared.tensor_type.elem_type in dtypes.NAMES else 0, None, None
+    return 0, None, without_shapes(declared)
+
+
+def _enter(value: Value, typed: Typed) -> None:
+    value.dtype, guess, value.container = typed
+    value.shape = None if guess is None else tuple(unknown() if dim is None else dim for dim in guess)
+
+
+def _common(a: Guess, b: Guess) -> Guess:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else None for x, y in zip(a, b, strict=True))
+
+
+def _unknowns(values: Iterable[Value]) -> set[Atom]:
+    return {atom for value in values for dim in value.shape or () for atom in unknowns_in(dim)}
+
+
+def _if(node: Node, infer: InferGraph) -> list[Typed]:
+    for body in node.bodies:
+        if body.inputs or len(body.outputs) != len(node.outputs):
+            raise Contradiction("its branches do not fit its outputs")
+        infer(body)
+    pairs = zip(*([endpoint.value for endpoint in body.outputs] for body in node.bodies), strict=True)
+    return [
+        (a.dtype or b.dtype, _common(a.shape, b.shape), a.container) if a.container == b.container else UNTYPED
+        for a, b in pairs
+    ]
+
+
+def _carry(
+    body: Graph, first: Sequence[Value], inputs: Sequence[Value], results: int, infer: InferGraph
+) -> list[Typed]:
+    """Assume that carried values keep their first shapes, and give up each dim that the body changes."""
+    types = [
+        (value.dtype, value.shape, None) if value.dtype else _declared_type(inner)
+        for value, inner in zip(first, inputs, strict=True)
+    ]
+    while True:
+        for value, typed in zip(inputs, types, strict=True):
+            _enter(value, typed)
+        infer(body)
+        after = [endpoint.value.shape for endpoint in body.outputs[results:]]
+        wider = [
+            (dtype, _common(shape, new), container)
+            for (dtype, shape, container), new in zip(types, after, strict=False)
+        ]
+        if wider == types:
+            return [typed if typed[2] is None else UNTYPED for typed in types]
+        types = wider
+
+
+def _loop(node: Node, infer: InferGraph) -> list[Typed]:
+    [body], first = node.bodies, node.operands[2:]
+    if len(body.inputs) != len(first) + 2 or not len(first) <= len(node.outputs) == len(body.outputs) - 1:
+        raise Contradiction("its body does not fit its inputs and outputs")
+    for value, dtype in zip(body.inputs, (dtypes.INT64, dtypes.BOOL), strict=False):
+        # onnxruntime passes these as scalars or as vectors of one, whichever the body declares.
+        declared = value.declared.type.tensor_type if value.declared else None
+        is_scalar = declared is not None and declared.HasField("shape") and not declared.shape.dim
+        _enter(value, (dtype, () if is_scalar and dtype == dtypes.INT64 else None, None))
+    carried = _carry(body, first, body.inputs[2:], 1, infer)
+    # With zero trips, the runtime makes up the shapes of scan outputs.
+    return carried + [(endpoint.value.dtype, None, None) for endpoint in body.outputs[1 + len(first) :]]
+
+
+def _scan(node: Node, infer: InferGraph) -> list[Typed]:
+    [body], operands = node.bodies, node.operands
+    states = len(operands) - node.attr("num_scan_inputs")
+    if (
+        len(body.inputs) != len(operands)
+        or len(body.outputs) != len(node.outputs)
+        or not 0 <= states <= len(node.outputs)
+    ):
+        raise Contradiction("its body does not fit its inputs and outputs")
+    trips: Dim | None = None
+    input_axes, output_axes = (dict(enumerate(node.attr(f"scan_{side}_axes") or ())) for side in ("input", "output"))
+    for index, (outer, inner) in enumerate(zip(operands[states:], body.inputs[states:], strict=True)):
+        row = None
+        if outer.shape is not None:
+            axis = normalize(input_axes.get(index, 0), len(outer.shape))
+            trips, row = outer.shape[axis], outer.shape[:axis] + outer.shape[axis + 1 :]
+        _enter(inner, (outer.dtype, row, None))
+    types = _carry(body, operands[:states], body.inputs[:states], 0, infer)
+    outside = _unknowns(node.inputs)
+    for index, endpoint in enumerate(body.outputs[states:]):
+        stacked: Guess = None
+        if (shape := endpoint.value.shape) is not None:
+            dims: list[Dim | None] = [dim if outside.issuperset(unknowns_in(dim)) else None for dim in shape]
+            dims.insert(normalize(output_axes.get(index, 0), len(shape) + 1), trips)
+            stacked = tuple(dims)
+        types.append((endpoint.value.dtype, stacked, None))
+    return types

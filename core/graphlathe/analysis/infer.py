@@ -1,0 +1,132 @@
+"""Type and shape inference. Its facts hold on every run that the model completes."""
+
+from collections.abc import Sequence
+
+from onnx import SparseTensorProto
+
+from graphlathe.analysis import control_flow
+from graphlathe.analysis.fallback import UNTYPED, Typed, infer_with_onnx, without_shapes
+from graphlathe.analysis.items import HEAVIEST_DIM, follow_items
+from graphlathe.analysis.kernels import constant_tensor, fill_value
+from graphlathe.analysis.parameters import vector
+from graphlathe.analysis.shapes import SHAPE_RULES, Guess
+from graphlathe.analysis.signature import Contradiction, output_dtypes
+from graphlathe.ir import Dim, Graph, Node, Value, dtypes, order
+from graphlathe.ir.declarations import declared_shape
+from graphlathe.ir.dim import assume_at_least, bounds, is_size_arithmetic, maximum, unknown, weight
+
+BROKEN = "::broken"
+"""The `op` of a node that would fail if it ran, so that no rule touches it. Its branch may never run."""
+
+
+class Inference:
+    def __init__(self, trust_value_info: bool = False) -> None:
+        self.trust_value_info = trust_value_info
+        self.named_dims: dict[str, Dim] = {}
+        self.contradictions: dict[Node, str] = {}
+
+    def graph(self, graph: Graph) -> None:
+        """Infer a graph from the start, given what is known of its inputs and captures."""
+        for value in graph.initializers:
+            if isinstance(value.stored, SparseTensorProto) and value.shape is None:
+                value.dtype, value.shape = value.stored.values.data_type, tuple(value.stored.dims)
+        order.sort(graph)
+        for node in graph.nodes:
+            for value in filter(None, node.outputs):
+                forget(value)
+            self.node(node)
+
+    def node(self, node: Node, *, surely_runs: bool = False) -> bool:
+        """Refresh what is known of the outputs, and return whether it changed.
+
+        A node that surely runs also teaches us about the inputs: sizes at which it would fail do not occur.
+        """
+        node.op = node.operator.key
+        if node.op == "Constant" and (tensor := constant_tensor(node)):
+            changed = node.output.const is None
+            node.output.const, node.output.dtype, node.output.shape = tensor, tensor.dtype, tensor.shape
+            return changed
+        try:
+            types = self._types(node)
+        except (Contradiction, IndexError, ValueError) as contradiction:  # lengths and ranks that do not fit
+            self.contradictions[node] = str(contradiction)
+            node.op = BROKEN
+            return False
+        changed = False
+        for value, typed in zip(node.outputs, types, strict=True):
+            if value:
+                if surely_runs and typed[1]:
+                    _learn(node, typed[1])
+                if self.trust_value_info and typed[1] is None:
+                    typed = self.declared(value, typed)
+                changed |= assign(value, typed)
+        return (bool(node.outputs) and follow_items(node)) or changed
+
+    def _types(self, node: Node) -> Sequence[Typed]:
+        if node.bodies:
+            return control_flow.infer_bodies(node, self.graph)
+        if node.operator.schema is None:
+            return [UNTYPED] * len(node.outputs)
+        types = output_dtypes(node)
+        if node.op == "Cast":
+            types = (node.attrs["to"],)
+        elif node.op == "ConstantOfShape" and (node.attr("value") is None or node.attr("value").size == 1):
+            types = (dtypes.from_numpy(fill_value(node).dtype),)
+        rule = SHAPE_RULES.get(node.op)
+        if rule is None or (node.inputs and node.inputs[0].container):
+            return infer_with_onnx(node)
+        result = rule(node)
+        shapes = result if isinstance(result, list) else [result]
+        if len(shapes) != len(types):
+            return infer_with_onnx(node)
+        if not all(types):
+            types = tuple(own or typed[0] for own, typed in zip(types, infer_with_onnx(node), strict=True))
+        return [(dtype, shape, None) for dtype, shape in zip(types, shapes, strict=True)]
+
+    def declared(self, value: Value, otherwise: Typed = UNTYPED) -> Typed:
+        """What the file says of a value, with the names of input dims resolved."""
+        infos = [value.declared, *(getattr(user, "info", None) for user in value.users)]
+        declared = next((info.type for info in infos if info is not None and info.type.WhichOneof("value")), None)
+        if declared is None:
+            return otherwise
+        if not declared.HasField("tensor_type"):
+            return 0, None, without_shapes(declared)
+        dims = declared_shape(declared)
+        shape = None if dims is None else tuple(self.named_dims.get(d) if isinstance(d, str) else d for d in dims)
+        dtype = declared.tensor_type.elem_type
+        return otherwise[0] or (dtype if dtype in dtypes.NAMES else 0), shape, None
+
+
+def forget(value: Value) -> None:
+    value.dtype, value.shape, value.items, value.const, value.container = 0, None, None, None, None
+
+
+def assign(value: Value, typed: Typed) -> bool:
+    """Record new facts. Where they say nothing, the old ones still hold, since rewrites keep every value."""
+    dtype, guess, container = typed
+    old = value.dtype, value.shape
+    value.dtype, value.container = dtype or value.dtype, container or value.container
+    if guess is not None and guess != value.shape:
+        before = value.shape if value.rank == len(guess) else None
+        value.shape = tuple(_as_size(dim, before[axis] if before else None) for axis, dim in enumerate(guess))
+    return old != (value.dtype, value.shape)
+
+
+def _as_size(dim: Dim | None, before: Dim | None) -> Dim:
+    if isinstance(dim, int) and dim >= 0:
+        return dim
+    if dim is None or isinstance(dim, int) or weight(dim) > HEAVIEST_DIM or not is_size_arithmetic(dim):
+        return unknown() if before is None else before
+    return dim if bounds(dim)[0] >= 0 else maximum(dim, 0)
+
+
+def _learn(node: Node, guess: Guess) -> None:
+    assert guess is not None
+    at_least_one: Sequence[int] = ()
+    if node.op in ("Conv", "ConvInteger"):
+        at_least_one = range(2, len(guess))
+    elif node.op == "Reshape" and not node.attr("allowzero") and -1 in (target := vector(node.inputs[1]) or ()):
+        at_least_one = [axis for axis, dim in enumerate(target) if dim != -1]  # or else -1 has no meaning
+    for axis, dim in enumerate(guess):
+        if dim is not None and not isinstance(dim, int) and (axis in at_least_one or len(dim.terms) > 1):
+            assume_at_least(dim, int(axis in at_least_one))

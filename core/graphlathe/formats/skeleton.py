@@ -1,0 +1,214 @@
+"""A model's skeleton: its protobuf message, with each large tensor reduced to a note of where its bytes lie."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, numpy_helper
+
+from graphlathe.errors import InvalidModel
+from graphlathe.formats import wire
+from graphlathe.ir import Scratch, Span, Tensor, dtypes
+from graphlathe.ir.tensor import SMALL_BYTES
+
+_RAW_DATA, _FLOAT_DATA, _DOUBLE_DATA = 9, 4, 10
+_VARINT_DATA = (5, 7, 11)
+_STRING_DATA = 6
+_FITS_FIELD = {
+    _FLOAT_DATA: (TensorProto.FLOAT, TensorProto.COMPLEX64),
+    _DOUBLE_DATA: (TensorProto.DOUBLE, TensorProto.COMPLEX128),
+}
+_LIFTED = "graphlathe:lifted"
+_MOST_TENSOR_FIELDS = 256
+_SHAPE_LIKE_BYTES = 1 << 16
+
+
+@dataclass
+class Skeleton:
+    proto: ModelProto
+    path: Path
+    folder: Path
+    """Where its external data lies."""
+    trusted: bool
+    """Whether that data may be behind a symlink that leaves the folder."""
+    lifted: list[tuple[Span, Span | None]] = field(default_factory=list)
+    """The raw bytes of each lifted tensor, and the varint field that they were decoded from, if any."""
+    _data_files: dict[str, tuple[Path, int]] = field(default_factory=dict)
+
+    @property
+    def data_bytes(self) -> int:
+        """The size of the external data files seen so far."""
+        return sum(dict(self._data_files.values()).values())
+
+    def tensor(self, proto: TensorProto) -> Tensor:
+        dtype, shape = proto.data_type, tuple(proto.dims)
+        if not dtype or dtype not in dtypes.NAMES or min(shape, default=0) < 0 or len(shape) > 64:
+            raise InvalidModel(f"tensor {proto.name!r} has no valid type and shape")
+        data: bytes | Span | list[bytes]
+        varints = None
+        if dtype == dtypes.STRING:
+            data = list(proto.string_data)
+        elif proto.data_location == TensorProto.EXTERNAL:
+            data, varints = self._locate(proto)
+            data = data.read().tobytes() if data.length < SMALL_BYTES else data
+        else:
+            data = proto.raw_data if proto.HasField("raw_data") else _decode(proto)
+        tensor = Tensor(dtype, shape, data)
+        tensor.source, tensor.varints = proto, varints
+        has, needs = tensor.nbytes, dtypes.byte_size(dtype, tensor.size)
+        if isinstance(data, list):
+            has, needs = len(data), tensor.size
+        if has != needs:
+            raise InvalidModel(f"tensor {proto.name!r} holds data of length {has}, but {tensor} needs {needs}")
+        return tensor
+
+    def _locate(self, proto: TensorProto) -> tuple[Span, Span | None]:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        try:
+            if _LIFTED in entries:
+                return self.lifted[int(entries[_LIFTED])]
+            path, size = self._data_file(entries["location"], proto.name)
+            offset = int(entries.get("offset") or 0)
+            length = int(entries.get("length") or dtypes.byte_size(proto.data_type, _count(proto)))
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise InvalidModel(f"tensor {proto.name!r} does not say where its external data is") from None
+        if offset < 0 or length < 0 or offset + length > size:
+            raise InvalidModel(
+                f"external data file {entries['location']!r} is truncated: it has {size} bytes, "
+                f"but tensor {proto.name!r} lies at {offset} to {offset + length}"
+            )
+        return Span(path, offset, length), None
+
+    def _data_file(self, location: str, tensor: str) -> tuple[Path, int]:
+        if location not in self._data_files:
+            path = (self.folder / location).resolve()
+            escapes = Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts
+            if escapes or not (self.trusted or path.is_relative_to(self.folder.resolve())):
+                raise InvalidModel(f"tensor {tensor!r} has external data outside the model's folder: {location!r}")
+            if not os.path.isfile(path):  # noqa: PTH113  Path.is_file raises on an overlong name
+                raise InvalidModel(
+                    f"the model keeps tensor {tensor!r} in the external data file {location!r}, which is missing; "
+                    "put it beside the model, or send it as a `data` part"
+                )
+            self._data_files[location] = path, path.stat().st_size
+        return self._data_files[location]
+
+    def inline(self, proto: TensorProto) -> None:
+        if proto.data_location == TensorProto.EXTERNAL:
+            proto.raw_data = self._locate(proto)[0].read().tobytes()
+            proto.ClearField("external_data")
+            proto.ClearField("data_location")
+
+    def point_at_files(self) -> Path:
+        """Turn the notes into ordinary external-data references, relative to the folder that is returned."""
+        spans = []
+        for proto, stands_alone in tensors_in(self.proto):
+            if proto.data_location == TensorProto.EXTERNAL:
+                span = self._locate(proto)[0]
+                # onnxruntime's shape inference reads these, and refuses external ones.
+                shape_like = proto.data_type in (dtypes.INT64, dtypes.INT32) and span.length < _SHAPE_LIKE_BYTES
+                if span.length < SMALL_BYTES or shape_like or not stands_alone:
+                    self.inline(proto)
+                else:
+                    spans.append((proto, span))
+        folder = Path(os.path.commonpath([path.parent for path in {span.path for _, span in spans} or [self.path]]))
+        for proto, span in spans:
+            refer(proto, location=span.path.relative_to(folder).as_posix(), offset=span.offset, length=span.length)
+        return folder
+
+
+def refer(proto: TensorProto, **entries: object) -> None:
+    proto.data_location = TensorProto.EXTERNAL
+    proto.ClearField("external_data")
+    for key, value in entries.items():
+        proto.external_data.add(key=key, value=str(value))
+
+
+def scan(path: Path, *, folder: Path | None = None, trusted: bool = True, scratch: Scratch | None = None) -> Skeleton:
+    """Read an ONNX file without its weights. Varint payloads are decoded into `scratch`, or else stay inline."""
+    skeleton = Skeleton(ModelProto(), path.resolve(), folder or path.parent, trusted)
+    with path.open("rb") as file:
+        scanner = wire.Scanner(file)
+
+        def lift(start: int, end: int) -> list[wire.Piece]:
+            fields = list(itertools.islice(scanner.fields(start, end), _MOST_TENSOR_FIELDS))
+            payloads = [f for f in fields if f.number in (_RAW_DATA, _STRING_DATA, *_FITS_FIELD, *_VARINT_DATA)]
+            if len(fields) == _MOST_TENSOR_FIELDS or len(payloads) != 1 or payloads[0].number == _STRING_DATA:
+                return [scanner.read(start, end)]
+            [payload] = payloads
+            proto = TensorProto.FromString(scanner.read(start, payload.start) + scanner.read(payload.end, end))
+            span, varints = Span(skeleton.path, payload.body, payload.end - payload.body), None
+            if span.length < SMALL_BYTES or proto.data_location == TensorProto.EXTERNAL:
+                return [scanner.read(start, end)]
+            if payload.number != _RAW_DATA and proto.data_type not in _FITS_FIELD.get(payload.number, ()):
+                if scratch is None:
+                    return [scanner.read(start, end)]
+                varints = Span(skeleton.path, payload.start, payload.end - payload.start)
+                span = scratch.spill(_decode(TensorProto.FromString(scanner.read(start, end))))
+            refer(proto, **{_LIFTED: len(skeleton.lifted)})
+            skeleton.lifted.append((span, varints if varints and varints.length < span.length else None))
+            return [proto.SerializeToString()]
+
+        try:
+            pieces = scanner.replace_tensors(path.stat().st_size, lambda start, end: end - start >= SMALL_BYTES, lift)
+            skeleton.proto.ParseFromString(b"".join(piece for piece in pieces if isinstance(piece, bytes)))
+        except wire.Truncated as error:
+            raise InvalidModel(f"the file is truncated, or not an ONNX model: {error}") from None
+        except (wire.Malformed, DecodeError) as error:
+            raise InvalidModel(f"the file is not an ONNX model: {error}") from None
+    return skeleton
+
+
+def _count(proto: TensorProto) -> int:
+    return Tensor(proto.data_type, tuple(proto.dims), b"").size
+
+
+def _decode(proto: TensorProto) -> bytes:
+    try:
+        return numpy_helper.from_array(numpy_helper.to_array(proto)).raw_data
+    except (ValueError, TypeError, KeyError, OverflowError):
+        raise InvalidModel(f"the data of tensor {proto.name!r} does not fit its type and shape") from None
+
+
+def nodes_in(model: ModelProto) -> Iterator[NodeProto]:
+    for function in model.functions:
+        yield from function.node
+    for graph in graphs_in(model):
+        yield from graph.node
+
+
+def graphs_in(model: ModelProto) -> Iterator[GraphProto]:
+    def bodies(nodes: Iterator[NodeProto]) -> list[GraphProto]:
+        attributes = [a for node in nodes for a in node.attribute]
+        return [a.g for a in attributes if a.HasField("g")] + [graph for a in attributes for graph in a.graphs]
+
+    pending = [model.graph, *bodies(node for function in model.functions for node in function.node)]
+    while pending:
+        yield (graph := pending.pop())
+        pending += bodies(iter(graph.node))
+
+
+def sparse_parts(sparse: SparseTensorProto) -> list[TensorProto]:
+    return [sparse.values, sparse.indices]
+
+
+def listed_tensors(attribute: AttributeProto) -> list[TensorProto]:
+    """The tensors of an attribute, other than a plain `t`."""
+    sparse = [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+    return [*attribute.tensors, *itertools.chain.from_iterable(map(sparse_parts, sparse))]
+
+
+def tensors_in(model: ModelProto) -> Iterator[tuple[TensorProto, bool]]:
+    """Each tensor, and whether it is a weight in its own right: an initializer or a Constant's value."""
+    for graph in graphs_in(model):
+        yield from ((tensor, True) for tensor in graph.initializer)
+        yield from ((tensor, False) for sparse in graph.sparse_initializer for tensor in sparse_parts(sparse))
+    for node in nodes_in(model):
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.TENSOR:
+                yield attribute.t, node.op_type == "Constant"
+            elif attribute.type > AttributeProto.STRINGS:
+                yield from ((tensor, False) for tensor in listed_tensors(attribute))

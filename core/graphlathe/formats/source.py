@@ -1,0 +1,74 @@
+"""Recognizing what a user sent from its content."""
+
+import codecs
+import zipfile
+from pathlib import Path
+
+import onnx.parser
+
+from graphlathe.errors import InvalidModel
+from graphlathe.ir import Scratch
+
+_EXPORT = "export it with torch.onnx.export first"
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the model itself",
+    b"/annex/objects/": "a git-annex pointer; run `git annex get` to get the model itself",
+    **{bytes([0x80, version]): f"a PyTorch checkpoint or another pickle; {_EXPORT}" for version in (2, 3, 4, 5)},
+    b"GGUF": "a GGUF model",
+    b"\x89HDF": "an HDF5 (Keras) file; convert it with tf2onnx first",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x1f\x8b": "gzipped; unpack it first",
+}
+_FLATBUFFERS = {b"TFL3": "a TensorFlow Lite model", b"ORTM": "in onnxruntime's own .ort format"}
+_BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+
+
+def as_onnx_file(path: Path, scratch: Scratch) -> Path:
+    """The model as an ONNX binary: the file itself, or a conversion in the scratch folder."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(512)
+    except OSError as error:
+        raise InvalidModel(f"cannot read {path.name!r}: {error.strerror}") from None
+    if not head:
+        raise InvalidModel("the model file is empty")
+    if what := _other_format(path, head):
+        raise InvalidModel(f"the file is not an ONNX model: it is {what}")
+    if encoding := _text_encoding(head):
+        converted = scratch.folder / "source.onnx"
+        converted.write_bytes(_parse_text(path, encoding).SerializeToString())
+        return converted
+    return path
+
+
+def _other_format(path: Path, head: bytes) -> str | None:
+    if head.startswith(b"PK\x03\x04"):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if any(name.endswith("data.pkl") for name in archive.namelist()):
+                    return f"a PyTorch checkpoint; {_EXPORT}"
+        except zipfile.BadZipFile:
+            return "a damaged zip archive"
+        return "a zip archive; unpack it first"
+    if head[4:10] == b'\0\0\0\0{"':
+        return f"a safetensors file, which has weights but no graph; load it and {_EXPORT}"
+    if head.lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
+        return "a web page; did its download fail?"
+    known = (what for magic, what in _OTHER_FORMATS.items() if head.startswith(magic))
+    return next(known, _FLATBUFFERS.get(head[4:8]))
+
+
+def _text_encoding(head: bytes) -> str | None:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    # An ONNX binary has control bytes, its field tags, from the very start.
+    return "utf-8" if all(byte >= 0x20 or byte in b"\t\r\n" for byte in head) else None
+
+
+def _parse_text(path: Path, encoding: str) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(path.read_text(encoding))
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        raise InvalidModel(f"the file is text, but not a model in ONNX text: {' '.join(cause.split())[:400]}") from None

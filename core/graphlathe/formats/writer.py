@@ -1,0 +1,106 @@
+"""Writing a model, with its weights copied from file to file."""
+
+import bisect
+import hashlib
+import io
+import re
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx import TensorProto
+
+from graphlathe.errors import InvalidOption
+from graphlathe.formats import wire
+from graphlathe.formats.encoder import Encoder
+from graphlathe.formats.skeleton import refer
+from graphlathe.ir import Model, Span, Tensor
+from graphlathe.report import ResultFile
+
+_PROTOBUF_LIMIT = 2**31 - 1
+_RAW_DATA = 9
+_ALIGNMENT, _PAGE, _MAPPED_BYTES = 64, 4096, 1 << 20
+
+
+@dataclass
+class Layout:
+    """The files of a model before they are written: for each name, its content in pieces."""
+
+    files: dict[str, list[wire.Piece]]
+
+    @property
+    def size(self) -> int:
+        return sum(map(wire.length_of, self.files.values()))
+
+    def write(self, folder: Path) -> list[ResultFile]:
+        return [_write_file(folder / name, pieces) for name, pieces in self.files.items()]
+
+
+def lay_out(model: Model, name: str, external_data: str = "auto", *, inferred_shapes: bool = False) -> Layout:
+    if external_data != "always":
+        layout = Layout({name: _one_file(model, inferred_shapes)})
+        if layout.size <= _PROTOBUF_LIMIT:
+            return layout
+        if external_data == "never":
+            raise InvalidOption("external_data=never is impossible: the model is over protobuf's limit of 2 GB")
+    data = DataFile(f"{name}.data")
+    skeleton = Encoder(model, data.place, inferred_shapes=inferred_shapes).encode().SerializeToString()
+    return Layout({name: [skeleton], data.name: data.pieces} if data.pieces else {name: [skeleton]})
+
+
+class DataFile:
+    """Gathers weights for an external data file."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.pieces: list[wire.Piece] = []
+        self._offsets: dict[Tensor, int] = {}
+        self._size = 0
+
+    def place(self, proto: TensorProto, tensor: Tensor) -> None:
+        if tensor not in self._offsets:
+            # Runtimes map large weights straight from the file.
+            padding = -self._size % (_PAGE if tensor.nbytes >= _MAPPED_BYTES else _ALIGNMENT)
+            self.pieces += [bytes(padding), _payload(tensor)]
+            self._offsets[tensor] = self._size + padding
+            self._size += padding + tensor.nbytes
+        refer(proto, location=self.name, offset=self._offsets[tensor], length=tensor.nbytes)
+
+
+def _payload(tensor: Tensor) -> wire.Piece:
+    assert not isinstance(tensor.data, list)
+    return tensor.data
+
+
+def _one_file(model: Model, inferred_shapes: bool) -> list[wire.Piece]:
+    marker = secrets.token_hex(16).encode()  # stands in for a payload; none is left in the file
+    tensors: list[Tensor] = []
+
+    def place(proto: TensorProto, tensor: Tensor) -> None:
+        proto.raw_data = marker + str(len(tensors)).encode()
+        tensors.append(tensor)
+
+    skeleton = Encoder(model, place, inferred_shapes=inferred_shapes).encode().SerializeToString()
+    marks = [match.start() for match in re.finditer(marker, skeleton)]
+    scanner = wire.Scanner(io.BytesIO(skeleton))
+
+    def has_mark(start: int, end: int) -> bool:
+        return bisect.bisect_left(marks, start) < bisect.bisect_left(marks, end)
+
+    def splice(start: int, end: int) -> list[wire.Piece]:
+        field = next(field for field in scanner.fields(start, end) if field.number == _RAW_DATA)
+        tensor = tensors[int(skeleton[field.body + len(marker) : field.end])]
+        payload = [tensor.varints] if tensor.varints else [wire.header(_RAW_DATA, tensor.nbytes), _payload(tensor)]
+        return [skeleton[start : field.start], *payload, skeleton[field.end : end]]
+
+    return scanner.replace_tensors(len(skeleton), has_mark, splice) if marks else [skeleton]
+
+
+def _write_file(path: Path, pieces: list[wire.Piece]) -> ResultFile:
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        for piece in pieces:
+            for chunk in piece.chunks() if isinstance(piece, Span) else [piece]:
+                digest.update(chunk)
+                file.write(chunk)
+    return ResultFile(name=path.name, bytes=wire.length_of(pieces), sha256=digest.hexdigest())

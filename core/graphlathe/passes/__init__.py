@@ -1,0 +1,1 @@
+"""Steps that work on a whole graph or model."""

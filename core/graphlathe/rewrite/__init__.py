@@ -1,0 +1,1 @@
+"""The machinery of rewriting: the rule registry, the builder and the worklist driver."""

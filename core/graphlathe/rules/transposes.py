@@ -1,0 +1,32 @@
+"""Transposes that merge, cancel or move nothing."""
+
+from graphlathe.analysis.parameters import perm_of
+from graphlathe.ir import Node, Value
+from graphlathe.rewrite.builder import Builder
+from graphlathe.rewrite.registry import Family
+from graphlathe.rules.views import reshaped
+
+rule = Family("movement")
+
+
+@rule("Transpose")
+def merge_transposes(node: Node, build: Builder) -> Value | None:
+    """Transpose(Transpose(x, p), q) = Transpose(x, p∘q)"""
+    inner = node.inputs[0].made_by("Transpose")
+    if inner is None or (first := perm_of(inner)) is None or (second := perm_of(node)) is None:
+        return None
+    return transposed(build, inner.inputs[0], [first[axis] for axis in second])
+
+
+@rule("Transpose")
+def transpose_as_reshape(node: Node, build: Builder) -> Value | None:
+    """Transpose(x) = Reshape(x), if only axes of size 1 move"""
+    x, perm = node.inputs[0], perm_of(node)
+    if x.shape is None or perm is None:
+        return None
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    return reshaped(build, x, node.output.shape) if moved == sorted(moved) else None
+
+
+def transposed(build: Builder, x: Value, perm: list[int]) -> Value:
+    return x if perm == sorted(perm) else build.op("Transpose", x, perm=perm)

@@ -1,0 +1,107 @@
+"""Computing new weights under the laws: in float64, without overflow or flushing, and without growing the file."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from graphlathe.analysis.purity import may_be_training
+from graphlathe.ir import Array, Node, Value, dtypes
+from graphlathe.rewrite.builder import Builder
+from graphlathe.rewrite.insertion import freed_bytes
+from graphlathe.rules.patterns import leaves_shape, orders
+
+AFFINE_OPS = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
+_ONE, _ZERO = np.ones(()), np.zeros(())
+_MOST_COEFFICIENTS = 1 << 20
+
+
+class Affine(NamedTuple):
+    """x·scale + shift, with float64 arrays that broadcast against x without changing its shape."""
+
+    x: Value
+    scale: Array
+    shift: Array
+
+    @property
+    def scales(self) -> bool:
+        return bool((self.scale != 1).any())
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
+
+    def along(self, axis: int) -> tuple[Array, Array] | None:
+        """Scale and shift as vectors or single numbers, if they vary along this axis alone."""
+        rank = self.x.rank
+        if axis >= 0 and rank is None:
+            return None
+        from_end = axis if axis < 0 else axis - (rank or 0)
+        for array in (self.scale, self.shift):
+            if array.size != (array.shape[from_end] if array.ndim >= -from_end else 1):
+                return None
+        return self.scale.reshape(-1), self.shift.reshape(-1)
+
+
+def wide(value: Value) -> Array:
+    assert value.const is not None
+    return value.const.array().astype(np.float64)
+
+
+def as_affine(node: Node | None) -> Affine | None:
+    if node is None or node.op not in AFFINE_OPS or node.output.dtype not in dtypes.FLOATS:
+        return None
+    with np.errstate(all="ignore"):
+        affine = _batch_norm(node) if node.op == "BatchNormalization" else _arithmetic(node)
+    return affine if affine and np.isfinite(affine.scale).all() and np.isfinite(affine.shift).all() else None
+
+
+def _arithmetic(node: Node) -> Affine | None:
+    a, b = node.inputs
+    for x, other in [(a, b), (b, a)] if node.op == "Sub" else orders(node):
+        if other.const and other.const.size <= _MOST_COEFFICIENTS and leaves_shape(x, other, node.output):
+            c = wide(other)
+            if node.op in ("Mul", "Div"):
+                return Affine(x, c if node.op == "Mul" else np.asarray(1 / c), _ZERO)
+            if node.op == "Add":
+                return Affine(x, _ONE, c)
+            return Affine(x, _ONE, np.asarray(-c)) if x is a else Affine(x, np.asarray(-_ONE), c)
+    return None
+
+
+def _batch_norm(node: Node) -> Affine | None:
+    x, *parameters = node.inputs
+    if may_be_training(node) or node.attr("spatial") == 0 or x.shape is None or len(x.shape) < 2:
+        return None
+    if not all(value.const and value.rank == 1 and value.shape == parameters[0].shape for value in parameters):
+        return None
+    gamma, beta, mean, variance = (wide(value).reshape(-1, *[1] * (len(x.shape) - 2)) for value in parameters)
+    scale = gamma / np.sqrt(variance + node.attr("epsilon"))
+    return Affine(x, scale, beta - mean * scale)
+
+
+def scaled(weight: Array, scale: Array, dtype: int) -> Array | None:
+    """weight·scale, rounded once. None if it overflows, flushes to zero, or keeps few digits in its type."""
+    result = np.empty(np.broadcast_shapes(weight.shape, scale.shape), dtypes.to_numpy(dtype))
+    try:
+        with np.errstate(over="raise", under="raise", invalid="ignore"):
+            np.multiply(weight, scale, out=result, dtype=np.float64, casting="same_kind")
+    except FloatingPointError:
+        with np.errstate(all="ignore"):
+            np.multiply(weight, scale, out=result, dtype=np.float64, casting="same_kind")
+        is_flushed = ((result == 0) & (weight != 0) & (scale != 0)).any()
+        if is_flushed or not np.finfo(result.dtype).tiny <= np.abs(result).max() < np.inf:
+            return None
+    return result
+
+
+def narrowed(array: Array, dtype: int) -> Array | None:
+    return scaled(np.asarray(array), _ONE, dtype)
+
+
+def may_rewrite(build: Builder, weight: Value, readers: Iterable[Node]) -> bool:
+    """Whether a float weight can be changed for these readers without storing it twice."""
+    tensor = weight.const
+    if tensor is None or tensor.dtype not in dtypes.FLOATS or not tensor.size:
+        return False
+    return tensor.size < build.context.options.fold_limit or freed_bytes([weight], readers) > 0

@@ -1,0 +1,187 @@
+"""Making up inputs. A style is one theory of what the model accepts; the search tries them in turn."""
+
+import itertools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto
+
+from graphlathe.ir import Array, Model, Value, dtypes
+from graphlathe.ir.declarations import declared_shape
+from graphlathe.validation.roles import Role, role_of
+from graphlathe.validation.runner import Feed
+
+MOST_ELEMENTS = 1 << 26
+_SIZES = {
+    "small": (5, 7, 9, 11, 6, 13, 10, 15, 12),
+    "blocks": (64, 96, 32, 128, 160),
+    "large": (512, 256, 384, 640),
+    "images": (224,),
+    "audio": (16000, 8000, 12000),
+    "ones": (1,),
+}
+_BATCHES = (2, 3, 4)
+_WORDS = np.array(["a", "Monday", "cat", "7", "two words", "über"], object)
+_FAIR = ("small", "blocks", "large")
+
+
+class CannotGuess(Exception):
+    """No input of this kind can be made up."""
+
+
+@dataclass(frozen=True)
+class Style:
+    sizes: str = "small"
+    ties: str = "none"
+    """Which dims are equal besides those of one name: `none`, those in the same `place`, or `all`.
+    With `total`, a mask is as long as the other sequences together, as with a KV cache."""
+    single_batch: bool = False
+    is_gentle: bool = False
+    """Positive floats and the smallest integers, for models that take logarithms or index with them."""
+
+
+STYLES = list(
+    dict.fromkeys(
+        [
+            Style(),
+            Style(ties="total"),
+            *(Style(sizes, ties) for sizes in _FAIR for ties in ("none", "place")),
+            *(Style(sizes, "place", is_gentle=True) for sizes in _FAIR),
+            *(Style(sizes, ties, True) for ties in ("place", "total", "all") for sizes in _SIZES),
+            *(Style(sizes, "all", single, True) for single in (False, True) for sizes in _SIZES),
+        ]
+    )
+)
+
+
+class Guesser:
+    def __init__(self, model: Model, seed: int) -> None:
+        self.seed = seed
+        self.inputs = [value for value in model.graph.inputs if value.stored is None]
+        self.roles = {value: role_of(value, model) for value in self.inputs}
+
+    def shapes(self, style: Style, run: int, fixed: Mapping[str, Sequence[int]]) -> dict[Value, tuple[int, ...]]:
+        labelled = {value: self._labels(value, style, fixed.get(value.name)) for value in self.inputs}
+        sizes: dict[Hashable, int] = {}
+        for value, labels in labelled.items():
+            sizes.update(zip(labels, fixed.get(value.name, ()), strict=False))
+        batches = itertools.count(run)
+        lengths = itertools.count(run * 2 if style.sizes == "small" else run)
+        leading = {labels[0] for labels in labelled.values() if len(labels) > 1}
+        for label in itertools.chain.from_iterable(labelled.values()):
+            if isinstance(label, int):
+                sizes[label] = label
+            elif label not in sizes and label in leading:
+                is_single = style.single_batch or style.sizes == "ones"
+                sizes[label] = 1 if is_single else _BATCHES[(run if style.ties == "all" else next(batches)) % 3]
+            elif label not in sizes:
+                choices = _SIZES[style.sizes]
+                sizes[label] = choices[(run if style.ties == "all" else next(lengths)) % len(choices)]
+        if style.ties == "total":
+            others = {label for value, labels in labelled.items() if not self.roles[value].is_mask for label in labels}
+            total = sum(sizes[label] for label in others - leading if not isinstance(label, int))
+            for value, labels in labelled.items():
+                if self.roles[value].is_mask and labels[-1] not in others and not isinstance(labels[-1], int):
+                    sizes[labels[-1]] = total
+        return {
+            value: tuple(fixed.get(value.name, [sizes[label] for label in labels]))
+            for value, labels in labelled.items()
+        }
+
+    @staticmethod
+    def _labels(value: Value, style: Style, fixed: Sequence[int] | None) -> list[Hashable]:
+        """For each axis its size, or a label that it shares with the axes that must be equal."""
+        declared = declared_shape(_element_type(value))
+        if declared is None:
+            declared = [None] * (len(fixed) if fixed is not None else 4 if style.sizes in ("blocks", "images") else 2)
+        places = itertools.count()
+        labels: list[Hashable] = []
+        for dim in declared:
+            place = None if isinstance(dim, int) else next(places)
+            labels.append(dim if dim is not None else (value if style.ties == "none" else None, place))
+        return labels
+
+    def feed(self, style: Style, run: int, fixed: Mapping[str, Sequence[int]]) -> Feed:
+        shapes = self.shapes(style, run, fixed)
+        if (total := sum(map(math.prod, shapes.values()))) > MOST_ELEMENTS:
+            raise CannotGuess(f"its inputs would have {total} elements")
+        random = np.random.default_rng([self.seed, run])
+        longest = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=3)
+        feed = {}
+        for index, (value, shape) in enumerate(shapes.items()):
+            dtype = _element_type(value).tensor_type.elem_type
+            draws = (_draw(random, dtype, shape, self.roles[value], style, run, index, longest) for _ in range(2))
+            feed[value.name] = list(draws) if _is_sequence(value) else next(draws)
+        return feed
+
+
+def _is_sequence(value: Value) -> bool:
+    declared = value.container
+    return declared is not None and any(
+        t.HasField("sequence_type") for t in (declared, declared.optional_type.elem_type)
+    )
+
+
+def _element_type(value: Value) -> TypeProto:
+    assert value.declared is not None
+    declared = value.declared.type
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, str(kind)).elem_type
+    if kind != "tensor_type":
+        raise CannotGuess(f"input {value.name!r} is not a tensor")
+    return declared
+
+
+def _draw(
+    random: np.random.Generator,
+    dtype: int,
+    shape: tuple[int, ...],
+    role: Role,
+    style: Style,
+    run: int,
+    index: int,
+    longest: int,
+) -> Array:
+    data: Any
+    is_single = math.prod(shape) == 1
+    if dtype == dtypes.STRING:
+        return np.asarray(random.choice(_WORDS, shape), object)
+    if role.is_mask and shape:
+        data = _padded_mask(shape, run)
+    elif dtype == dtypes.BOOL:
+        data = (run + (run >> 1) * index) % 2 == 0 if is_single else random.random(shape) < 0.5
+    elif is_single and role.landmarks and not role.table_size:
+        nearby = [number for mark in role.landmarks for number in (mark, mark // 2 if mark > 1 else mark + 1)]
+        nearby += [mark + step for mark in role.landmarks for step in (1, -1)]
+        data = nearby[run % len(nearby)]
+    elif dtype not in dtypes.INTEGERS:
+        # Later runs lean to one side, to reach the branches that a sum or a mean decides.
+        lean = (0, 0, 0, 2, -2)[run % 5]
+        data = random.uniform(0.1, 0.9, shape) if style.is_gentle else random.standard_normal(shape, np.float32) + lean
+    elif role.is_trip_count:
+        data = (3, 1, 0, 5)[run % 4]
+    elif role.table_size:
+        data = random.integers(0, min(role.table_size, 2) if style.is_gentle else role.table_size, shape)
+    elif style.is_gentle:
+        data = int(style.ties == "place")
+    elif role.is_length:
+        data = np.maximum(1, longest - np.arange(math.prod(shape)).reshape(shape) % 3)
+    elif dtypes.bits(dtype) == 8:
+        data = random.integers(1, 128, shape)
+    else:
+        data = random.integers(1, 5, shape)
+    exchanged = dtypes.to_numpy(dtype) if dtype in dtypes.NATIVE else np.dtype(np.float32)
+    return np.array(np.broadcast_to(np.asarray(data).astype(exchanged), shape))
+
+
+def _padded_mask(shape: tuple[int, ...], run: int) -> Array:
+    """Rows that are padded on the right, padded on the left and whole, in turn."""
+    mask = np.ones(shape, np.int64)
+    padding = shape[-1] // 3
+    for row in range(shape[0]) if len(shape) > 1 and padding else ():
+        if (row + run) % 3 < 2:
+            mask[row][..., slice(padding) if (row + run) % 3 else slice(-padding, None)] = 0
+    return mask

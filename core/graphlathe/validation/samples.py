@@ -1,0 +1,61 @@
+"""The caller's own validation inputs."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from graphlathe.errors import InvalidOption, unknown_name
+from graphlathe.ir import Array, Model, Value, dtypes
+from graphlathe.ir.declarations import DeclaredDim, declared_shape, fits
+from graphlathe.validation.runner import Feed
+
+
+def load_sample(path: Path, model: Model) -> Feed:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            arrays = {name: np.asarray(archive[name]) for name in archive.files}
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InvalidOption(f"samples: {path.name!r} is not an .npz file of plain arrays: {error}") from None
+    inputs = {value.name: value for value in model.graph.inputs}
+    check_shapes({name: array.shape for name, array in arrays.items()}, model, f"samples: {path.name!r}")
+    if missing := [name for name, value in inputs.items() if name not in arrays and value.stored is None]:
+        raise InvalidOption(f"samples: {path.name!r} has no array for the input {missing[0]!r}")
+    return {name: _converted(array, inputs[name], path) for name, array in arrays.items()}
+
+
+def _converted(array: Array, value: Value, path: Path) -> Array:
+    dtype = value.declared.type.tensor_type.elem_type if value.declared else 0
+    if dtype == dtypes.STRING:
+        return array.astype(str).astype(object)
+    wanted = dtypes.to_numpy(dtype) if dtype in dtypes.NATIVE else np.dtype(np.float32)
+    if array.dtype.kind not in "biuf" or (wanted.kind != "f" and not np.array_equal(array.astype(wanted), array)):
+        raise InvalidOption(f"samples: {path.name!r} has {array.dtype} for the input {value.name!r}, which is {wanted}")
+    return array.astype(wanted, copy=False)
+
+
+def _declared_inputs(model: Model) -> dict[str, list[DeclaredDim] | None]:
+    return {value.name: declared_shape(value.declared.type) for value in model.graph.inputs if value.declared}
+
+
+def check_shapes(shapes: Mapping[str, Sequence[int]], model: Model, origin: str) -> None:
+    declared = _declared_inputs(model)
+    for name, shape in shapes.items():
+        if name not in declared:
+            raise InvalidOption(f"{origin}: {unknown_name('input', name, declared)}")
+        if (dims := declared[name]) is not None and not fits(shape, dims):
+            raise InvalidOption(f"{origin}: the shape {list(shape)} does not fit the input {name!r}, which is {dims}")
+
+
+def contradicted_dim_name(runs: Iterable[Mapping[str, Sequence[int]]], model: Model) -> str | None:
+    """A dim name that stands for two sizes in one run."""
+    declared = _declared_inputs(model)
+    for shapes in runs:
+        sizes: dict[str, int] = {}
+        for name, shape in shapes.items():
+            for dim, size in zip(declared[name] or (), shape, strict=False):
+                if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
+                    return dim
+    return None

@@ -1,0 +1,182 @@
+import codecs
+import io
+import pickle
+import zipfile
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import graphlathe
+from graphs import assert_equivalent, model, ops, optimize, parse
+
+TEXT = '<ir_version: 8, opset_import: ["": 18]>\ng (float[N] x) => (float[N] y) {\n t = Identity(x)\n y = Relu(t)\n}\n'
+
+
+def weighty():
+    return model("x @ rand(3, 400) @ rand(400, 2)")
+
+
+def test_level_0_loses_nothing():
+    proto = parse(
+        """(float[N,"?"] x, bool c, seq(float[2]) s, optional(float[2]) o) => (float[N,?] y, seq(float[2]) s2)
+        <string[2] words = {"a", ""}, float[2] unused = {1, 2}, float[N,?] t> {
+            t = local.Twice <gain = 2.0> (x)
+            u = vendor.Odd <names = ["a", "b"], ratios = [0.5], text = "ü"> (t, "", o, words)
+            y = If (c) <then_branch = a () => (float[N,?] p) {p = Neg(u)},
+                        else_branch = b () => (float[N,?] q) {q = Abs(t)}>
+            s2 = Identity(s)
+        }
+        <domain: "local", opset_import: ["": 18]>
+        Twice <gain> (v) => (w) { w = LeakyRelu <alpha: float = @gain> (v) }""",
+        nibbles=np.array([1, -2, 3], ml_dtypes.int4),
+        many_nibbles=np.ones(5001, ml_dtypes.uint4),
+        eights=np.ones(2000, ml_dtypes.float8_e4m3fn),
+    )
+    graph = proto.graph
+    values, indices = numpy_helper.from_array(np.float32([5]), "sparse"), numpy_helper.from_array(np.array([1]))
+    graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2, 3]))
+    graph.initializer.append(helper.make_tensor("varints", TensorProto.INT64, [3000], [1] * 3000))
+    graph.node[1].attribute.append(helper.make_attribute("none", [], attr_type=onnx.AttributeProto.FLOATS))
+    graph.node[1].attribute.append(helper.make_attribute("table", numpy_helper.from_array(np.ones(999, "f"))))
+    for part in (proto, graph, graph.node[0], graph.input[0], graph.initializer[3], proto.functions[0]):
+        part.doc_string = "Über"
+        part.metadata_props.add(key="k", value="v")
+    graph.node[1].attribute[0].doc_string = "Names"
+    for node in (*graph.node, *proto.functions[0].node, *(n for a in graph.node[2].attribute for n in a.g.node)):
+        if not node.domain:
+            node.ClearField("domain")
+    assert optimize(proto, level=0)[0] == proto
+
+
+@pytest.mark.parametrize("dtype", [TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.INT64])
+def test_weights_in_typed_fields_are_read(dtype):
+    proto = parse(f"({TensorProto.DataType.Name(dtype).lower()}[30,40] x) => (y) {{t = Transpose(w) y = Add(x, t)}}")
+    proto.graph.output[0].type.CopyFrom(proto.graph.input[0].type)
+    proto.graph.initializer.append(
+        helper.make_tensor("w", dtype, [40, 30], [2**40 if dtype == 7 else 0.5, *range(1199)])
+    )
+    with graphlathe.optimize(proto) as result:
+        assert result.report.validation.status == "passed"
+        assert_equivalent(proto, result.to_proto(), exact=True)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TEXT.encode(),
+        codecs.BOM_UTF8 + TEXT.replace("\n", "\r\n").encode(),
+        TEXT.encode("utf-16"),
+        b"# note\n" + TEXT.encode(),
+    ],
+)
+def test_onnx_text_is_read_as_people_save_it(data):
+    assert ops(optimize(data)[0]) == "Relu"
+
+
+def test_unsorted_nodes_are_sorted():
+    proto = parse("(float[3] x) => (float[3] y) {y = Add(a, b) b = Neg(a) a = Exp(x)}")
+    assert ops(optimize(proto, level=0)[0]) == "Exp Neg Add"
+
+
+def test_a_chain_deeper_than_the_recursion_limit():
+    proto = parse("(float[3] v0) => (float[3] v3000) {}")
+    proto.graph.node.extend(helper.make_node("Tanh", [f"v{i}"], [f"v{i + 1}"]) for i in reversed(range(3000)))
+    assert optimize(proto)[1].after.ops == 3000
+
+
+def test_ir_version_3_lists_folded_weights_as_inputs():
+    text = "(float[2,3] x, float[4,3] w) => (float[2,4] y) {t = Transpose(w) y = MatMul(x, t)}"
+    proto = parse(text, opset=7, ir_version=3, w=np.ones((4, 3), "f"))
+    after, _ = optimize(proto, validation="require")
+    assert (after.ir_version, ops(after), [info.name for info in after.graph.input]) == (3, "MatMul", ["x", "t"])
+
+
+def test_external_data_in_and_out(tmp_path):
+    onnx.save(weighty(), tmp_path / "in.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    with graphlathe.optimize(tmp_path / "in.onnx", external_data="always", validation="require") as result:
+        assert [file.name for file in result.report.files] == ["model.onnx", "model.onnx.data"]
+        result.save(tmp_path / "out.onnx")
+    assert {path.name for path in tmp_path.iterdir()} == {"in.onnx", "weights", "out.onnx", "out.onnx.data"}
+    assert_equivalent(weighty(), onnx.load(tmp_path / "out.onnx"))
+
+
+def test_symlinked_files_as_in_a_hub_cache(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir(), snapshot.mkdir()
+    onnx.save(weighty(), blobs / "a", save_as_external_data=True, location="weights")
+    (blobs / "weights").rename(blobs / "b")
+    (snapshot / "model.onnx").symlink_to(blobs / "a"), (snapshot / "weights").symlink_to(blobs / "b")
+    assert optimize(snapshot / "model.onnx", validation="auto")[1].validation.status == "passed"
+
+
+def with_location(location):
+    proto = weighty()
+    onnx.external_data_helper.set_external_data(proto.graph.initializer[0], location)
+    proto.graph.initializer[0].ClearField("raw_data")
+    return proto
+
+
+def checkpoint():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("archive/data.pkl", b"")
+    return buffer.getvalue()
+
+
+def short_weight():
+    proto = weighty()
+    proto.graph.initializer[0].raw_data = bytes(2000)
+    return proto
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (b"", "empty"),
+        (weighty().SerializeToString()[:3000], "truncated"),
+        (bytes(range(256)), "not an ONNX model"),
+        (b"hello", "not a model in ONNX text"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (checkpoint(), "PyTorch checkpoint"),
+        (pickle.dumps({}), "PyTorch checkpoint"),
+        (with_location("weights.bin"), "'weights.bin', which is missing"),
+        (with_location("../weights.bin"), "outside the model's folder"),
+        (with_location("/weights.bin"), "outside the model's folder"),
+        (short_weight(), "length 2000"),
+        (parse("(float x) => (float y) {a = Add(x, y) y = Neg(a)}"), "cycle through"),
+        (parse("(float x) => (float y) {y = Neg(z)}"), "'z', which nothing defines"),
+        (parse("(float x) => (float y) {y = Neg(x) y = Abs(x)}"), "'y' is defined twice"),
+        (
+            parse("(float x, int64 n) => (float y) {y = Add(x, n)}"),
+            "Add node 'y' is ill-typed: it mixes float and int64",
+        ),
+        (parse("(float[2] x, float[3] z) => (float[3] y) {y = Add(x, z)}"), "do not broadcast"),
+        (parse("(float[2] x) => (float[2] y) {y = Transpose <perm = [1]> (x)}"), "no permutation"),
+        (parse("(float[2] x) => (float[2] y) {y = Concat(x, x)}"), "axis is missing"),
+        (parse("(float x) => (float y) {y = Add(x)}"), "cannot have 1 inputs"),
+        (parse("(float x) => (int64 y) {y = Neg(x)}"), "declared int64, but is float"),
+        (parse("(float x) => (float y) {y = Neg(x)}", opset=99), "opset 99"),
+    ],
+    ids=lambda parameter: parameter if isinstance(parameter, str) else "",
+)
+def test_a_bad_model_is_refused_with_its_cause(source, cause):
+    with pytest.raises(graphlathe.InvalidModel, match=cause):
+        graphlathe.optimize(source)
+
+
+def test_damaged_files_are_refused_or_optimized_but_never_crash():
+    data = model(
+        "Conv(Transpose(Reshape(x, [-1, 1, 3, 1]), perm=[0, 1, 3, 2]), rand(300, 1, 1, 1), strides=[1, 1]) * 2.0"
+    )
+    data, random, refused = data.SerializeToString(), np.random.default_rng(0), 0
+    structure = [*range(220), *range(len(data) - 120, len(data))]
+    for _ in range(400):
+        damaged = bytearray(data)
+        damaged[random.choice(structure)] = random.integers(256)
+        try:
+            optimize(bytes(damaged))
+        except graphlathe.InvalidModel:
+            refused += 1
+    assert 100 < refused < 400
