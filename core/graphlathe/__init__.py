@@ -3,6 +3,7 @@
 The names exported here are the public Python API; every submodule is internal.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from graphlathe.errors import GraphlatheError, InvalidModel, InvalidOption, ValidationFailed
     from graphlathe.options import Options
     from graphlathe.report import Report
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads this when it loads
 
 __version__ = "0.1.0"
 __all__ = [

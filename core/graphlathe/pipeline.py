@@ -31,7 +31,7 @@ from graphlathe.rewrite.registry import RETIRED, REWRITES, select
 from graphlathe.task import Task
 from graphlathe.validation import samples
 from graphlathe.validation.blame import rules_at_fault
-from graphlathe.validation.runner import RunFailed, Runnable
+from graphlathe.validation.runner import RunFailed, Runnable, shapes_of
 from graphlathe.validation.validator import Validator
 
 Progress = Callable[[str], None]

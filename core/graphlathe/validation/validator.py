@@ -11,7 +11,7 @@ from graphlathe.options import Options
 from graphlathe.report import OutputComparison, Validation, ValidationRun
 from graphlathe.validation.compare import Tolerance, compare
 from graphlathe.validation.near_ties import compare_past_decisions
-from graphlathe.validation.runner import Feed, RunFailed, Runnable
+from graphlathe.validation.runner import Feed, RunFailed, Runnable, shapes_of
 from graphlathe.validation.search import Search, Trial
 from graphlathe.validation.structure import checker_complaint, interface_complaint
 
