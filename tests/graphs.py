@@ -95,8 +95,8 @@ def model(code, opset=18, **inputs):
     proto = parse(f"({', '.join(f'{kind} {name}' for name, kind in inputs.items())}) => () {{}}", opset)
     *statements, last = ast.parse("\n".join(line.strip() for line in code.splitlines())).body
     scope = Scope(proto.graph)
-    exec(compile(ast.Module(statements, []), "<graph>", "exec"), {}, scope)
-    results = eval(compile(ast.Expression(last.value), "<graph>", "eval"), {}, scope)
+    exec(compile(ast.Module(statements, []), "<graph>", "exec"), scope)
+    results = eval(compile(ast.Expression(last.value), "<graph>", "eval"), scope)
     for symbol in results if isinstance(results, tuple | list) else [results]:
         proto.graph.output.add(name=symbol.name)
     return declare_outputs(proto)

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from graphlathe.options import Options
     from graphlathe.report import Report
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads this when it loads
+# Importing onnxruntime otherwise starts an uploader that reports to Microsoft, and whose threads no fork survives.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [

@@ -60,7 +60,7 @@ def _level(given: Any) -> Any:
     return int(given) if isinstance(given, str) and given.lstrip("-").isdecimal() else given
 
 
-Size = Annotated[int, Field(ge=0, lt=2**31)]
+Size = Annotated[int, Field(ge=0, le=10**9)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 RuleNames = Annotated[list[str], BeforeValidator(_rule_names)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -23,6 +23,7 @@ from graphlathe.ir import Model, Scratch
 from graphlathe.ir.census import count_ops, count_parameters
 from graphlathe.options import Options
 from graphlathe.passes import interface
+from graphlathe.passes.declare_shapes import DECLARE_SHAPES, declare_shapes, undeclare_shapes
 from graphlathe.passes.prepare import prepare
 from graphlathe.passes.schedule import Schedule
 from graphlathe.report import ModelSummary, PassReport, Report, ResultFile, RuleInfo, Seconds, Validation
@@ -170,8 +171,11 @@ class _Job:
             if options.input_shapes or options.dims:
                 interface.fix_output_shapes(model)
         with self.stage("write"):
-            layout = lay_out(model, options.name, options.external_data, inferred_shapes=options.level != 0)
-            if layout.size > self.size_limit:
+            if options.level != 0 and DECLARE_SHAPES in context.enabled:
+                declare_shapes(model, context.enabled)
+            layout = lay_out(model, options.name, options.external_data)
+            if options.level != 0 and layout.size > self.size_limit:
+                undeclare_shapes(model)
                 layout = lay_out(model, options.name, options.external_data)
         return model, schedule.reports, layout
 

@@ -16,7 +16,7 @@ TEXT = '<ir_version: 8, opset_import: ["": 18]>\ng (float[N] x) => (float[N] y) 
 
 
 def weighty():
-    return model("x @ rand(3, 400) @ rand(400, 2)")
+    return model("Tanh(x @ rand(3, 400)) @ rand(400, 2)")
 
 
 def test_level_0_loses_nothing():

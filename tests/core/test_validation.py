@@ -77,7 +77,7 @@ def test_a_result_that_cannot_be_mended_is_never_returned(monkeypatch):
 def test_a_chaotic_model_keeps_its_exact_rules():
     proto = model("Sin(Exp(Abs(Identity(Conv(x, rand(4, 4, 3, 3)) * 0.3)) + 14.0))", x="float[N,4,5,5]")
     _, report = optimize(proto, validation="auto")
-    assert (report.validation.status, report.validation.dropped_rules) == ("passed", ["fold_into_conv"])
+    assert (report.validation.status, report.validation.dropped_rules) == ("passed", ["fold_into_earlier_weights"])
     assert "remove_identity" in fired(report)
 
 

@@ -2,6 +2,11 @@ from rule_cases import checking, fires, stays
 
 IMAGE = "float[N,4,5,5]"
 CONV = "Conv(x, rand(4, 4, 3, 3), rand(4))"
+TEXT = "float[B,S,3]"
+EARLIER = "fold_into_earlier_weights"
+GELU = "{0} * (Erf({0} / math.sqrt(2)) + 1.0) * 0.5"
+PADS = [0, 0, 1, 2, 0, 0, 1, 0]
+TIED = "w = rand(4096, 16); Gather(w, i) @ Transpose(w)"
 
 
 def batch_norm(x, extra=""):
@@ -9,18 +14,96 @@ def batch_norm(x, extra=""):
 
 
 CASES = [
-    fires("fold_into_conv", batch_norm(CONV), "Conv", x=IMAGE),
-    fires("fold_into_conv", batch_norm("Conv(x, rand(4, 2, 3, 3), group=2)"), "Conv", x=IMAGE),
-    fires("fold_into_conv", batch_norm("ConvTranspose(x, rand(4, 2, 2, 2), group=2)"), "ConvTranspose", x=IMAGE),
-    fires("fold_into_conv", f"(1.0 - {CONV} * rand(4, 1, 1)) / 3.0 + rand(1, 4, 1, 1)", "Conv", x=IMAGE),
-    stays("fold_into_conv", f"{CONV} + rand(3)", x=IMAGE),
-    stays("fold_into_conv", f"2.0 / {CONV}", x=IMAGE),
-    stays("fold_into_conv", f"c = {CONV}; c, {batch_norm('c')}", x=IMAGE),
-    stays("fold_into_conv", batch_norm(CONV, ", training_mode=1, n=3") + "[0]", x="float[2,4,5,5]"),
-    stays("fold_into_conv", f"QuantizeLinear({batch_norm(CONV)}, 0.1)", x=IMAGE),
-    stays("fold_into_conv", "w = rand(64, 4, 3, 3); Conv(x, w) * 2.0, Conv(Relu(x), w) * 3.0", x=IMAGE),
-    stays("fold_into_conv", "Conv(Tanh(x), f16([[[[400]]]])) * 400.0", x="float16[1,1,2,2]"),
-    stays("fold_into_conv", "Conv(x, f16([[[[1e-4]]]])) * 1e-4", x="float16[1,1,2,2]"),
+    fires(EARLIER, batch_norm(CONV), "Conv", x=IMAGE),
+    fires(EARLIER, batch_norm("Conv(x, rand(4, 2, 3, 3), group=2)"), "Conv", x=IMAGE),
+    fires(EARLIER, batch_norm("ConvTranspose(x, rand(4, 2, 2, 2), group=2)"), "ConvTranspose", x=IMAGE),
+    fires(EARLIER, f"(1.0 - {CONV} * rand(4, 1, 1)) / 3.0 + rand(1, 4, 1, 1)", "Conv", x=IMAGE),
+    stays(EARLIER, f"{CONV} + rand(3)", x=IMAGE),
+    stays(EARLIER, f"2.0 / {CONV}", x=IMAGE),
+    stays(EARLIER, f"c = {CONV}; c, {batch_norm('c')}", x=IMAGE),
+    stays(EARLIER, batch_norm(CONV, ", training_mode=1, n=3") + "[0]", x="float[2,4,5,5]"),
+    stays(EARLIER, f"QuantizeLinear({batch_norm(CONV)}, 0.1)", x=IMAGE),
+    stays(EARLIER, "w = rand(64, 4, 3, 3); Conv(x, w) * 2.0, Conv(Relu(x), w) * 3.0", x=IMAGE),
+    stays(EARLIER, "Conv(Tanh(x), f16([[[[400]]]])) * 400.0", x="float16[1,1,2,2]"),
+    stays(EARLIER, "Conv(x, f16([[[[1e-4]]]])) * 1e-4", x="float16[1,1,2,2]"),
+    fires(EARLIER, "(x @ rand(3, 4) + rand(4)) * rand(4) - 1.0", "MatMul Add", x=TEXT),
+    fires(EARLIER, "Gemm(x, rand(4, 3), rand(4), transB=1, alpha=2.0) * rand(4) + rand(4)", "Gemm"),
+    fires(EARLIER, batch_norm("Gemm(x, rand(3, 4))"), "Gemm"),
+    fires(EARLIER, "LayerNormalization(x, rand(3), rand(3)) * rand(3) + 1.0", "LayerNormalization"),
+    fires(
+        EARLIER,
+        "Transpose(Reshape(x @ rand(3, 4), [0, 0, 2, 2]), perm=[0, 2, 1, 3]) * rand(2, 1, 1)",
+        "MatMul Reshape Transpose",
+        x=TEXT,
+    ),
+    fires(EARLIER, "(x @ rand(3, 4)) @ Transpose(Tanh(x @ rand(3, 4))) / 8.0", "MatMul MatMul Tanh Gemm"),
+    fires(EARLIER, "(x @ rand(3, 2)) @ Tanh(x) / 8.0", "MatMul Tanh MatMul", x="float[N,2,3]"),
+    fires(EARLIER, "a, b = Split(x @ rand(3, 4), [1, 3], axis=1, n=2); a * 3.0, b", "MatMul Split"),
+    fires(EARLIER, f"Relu({CONV}) * 3.0", "Conv Relu", x=IMAGE),
+    fires(EARLIER, "x * 2.0 * rand(3) / 5.0", "Mul"),
+    stays(EARLIER, f"Relu({CONV}) * -3.0, Relu({CONV}) + 1.0", x=IMAGE),
+    stays(EARLIER, "x + 12582912.0 - 12582912.0"),
+    stays(EARLIER, "Tanh(x) * 512.0 * 512.0", x="float16[3]"),
+    stays(EARLIER, "Gemm(x, rand(3, 4), rand(4), beta=0.25) + rand(4)"),
+    stays(EARLIER, "(x @ rand(3, 4)) * rand(2, 1)", x="float[N,2,3]"),
+    fires("merge_affine_chain", "((x + 1.0) * 2.0 - rand(3)) / 3.0", "Mul Add"),
+    stays("merge_affine_chain", "(x - 1e6) * 2.0 + 1.0"),
+    fires("fold_into_later_conv", "Conv((x - rand(4, 1, 1)) / 3.0, rand(6, 2, 3, 3), group=2)", "Conv", x=IMAGE),
+    fires(
+        "fold_into_later_conv",
+        "Conv(Transpose(x * rand(5), perm=[0, 3, 1, 2]), rand(2, 5, 3, 3), pads=[1] * 4)",
+        "Transpose Conv",
+        x=IMAGE,
+    ),
+    stays("fold_into_later_conv", "Conv(x + 3.0, rand(2, 4, 3, 3), auto_pad='SAME_UPPER')", x=IMAGE),
+    stays("fold_into_later_conv", f"Conv({GELU.format('x')}, rand(2, 4, 1, 1))", x=IMAGE),
+    fires("fold_into_later_matmul", "(x * rand(3) + 1.0) @ rand(3, 4) + rand(4)", "MatMul Add", x=TEXT),
+    fires("fold_into_later_matmul", "Gemm(x + rand(3), rand(4, 3), rand(4), transB=1, alpha=0.5)", "Gemm"),
+    stays("fold_into_later_matmul", "(x * rand(2, 1)) @ rand(3, 4)", x="float[N,2,3]"),
+    stays("fold_into_later_matmul", "(x / Sqrt(ReduceMean(x * x, [-1]) + 1e-5) * rand(3)) @ rand(3, 4)", x=TEXT),
+    fires("fold_pad", f"Conv(Pad(x, {PADS}), rand(2, 4, 3, 3), pads=[1, 0, 0, 1])", "Conv", x=IMAGE),
+    fires("fold_pad", f"AveragePool(Pad(x, {PADS}), kernel_shape=[3, 3])", "AveragePool", x=IMAGE),
+    fires("fold_pad", f"MaxPool(Pad(x, {PADS}, -math.inf), kernel_shape=[3, 3])", "MaxPool", x=IMAGE),
+    stays("fold_pad", f"MaxPool(Pad(x, {PADS}), kernel_shape=[3, 3])", x=IMAGE),
+    stays("fold_pad", f"AveragePool(Pad(x, {PADS}), kernel_shape=[4, 4], pads=[1] * 4)", x=IMAGE),
+    stays("fold_pad", f"Conv(Pad(x, {PADS}, mode='reflect'), rand(2, 4, 3, 3))", x=IMAGE),
+    stays("fold_pad", "Conv(Pad(x, [0, 0, -1, 0, 0, 0, 0, 0]), rand(2, 4, 3, 3))", x=IMAGE),
+    fires("fuse_gemm", "rand(4) + x @ rand(3, 4)", "Gemm"),
+    stays("fuse_gemm", "x @ rand(3, 4) + rand(4)", x=TEXT),
+    stays("fuse_gemm", "x @ rand(3, 1) + rand(4)"),
+    stays("fuse_gemm", "x @ [[1], [2]] + [3]", x="int64[N,2]"),
+    fires("fold_transpose_into_gemm", "Gemm(Transpose(x), Transpose(x), transB=1)", "Gemm"),
+    stays("fold_transpose_into_gemm", "x @ Transpose(x, perm=[0, 2, 1])", x=TEXT),
+    fires("read_tied_weight_transposed", TIED, "Gather Flatten Gemm Shape Concat Reshape", i="int64[B,S]"),
+    stays("read_tied_weight_transposed", TIED, i="int64[B,S]", opset=13),
+    fires(
+        "gemm_without_reshapes",
+        "Reshape(Gemm(Reshape(x, [-1, 3]), rand(3, 4), rand(4)), [-1, 2, 4])",
+        "MatMul Add",
+        x="float[N,2,3]",
+    ),
+    stays(
+        "gemm_without_reshapes", "Reshape(Gemm(Reshape(x, [-1, 3]), rand(3, 4), rand(4)), [-1, 8])", x="float[N,2,3]"
+    ),
+    fires("merge_matmuls", "x @ rand(3, 8) @ rand(8, 2)", "MatMul"),
+    stays("merge_matmuls", "x @ rand(3, 1) @ rand(1, 8)"),
+    fires("merge_pointwise_conv", f"Conv({CONV}, rand(2, 4, 1, 1), rand(2))", "Conv", x=IMAGE),
+    stays(
+        "merge_pointwise_conv",
+        f"Conv({CONV}, rand(2, 4, 1, 1), pads=[1] * 4), Conv({CONV}, rand(40, 4, 1, 1))",
+        x=IMAGE,
+    ),
+    fires(
+        "merge_parallel_convs",
+        "Conv(x, rand(2, 4, 1, 1), rand(2)) + Conv(x, rand(2, 4, 3, 3), pads=[1] * 4)",
+        "Conv",
+        x=IMAGE,
+    ),
+    stays(
+        "merge_parallel_convs",
+        "Conv(x, rand(2, 4, 3, 1), pads=[1, 0] * 2) + Conv(x, rand(2, 4, 1, 3), pads=[0, 1] * 2)",
+        x=IMAGE,
+    ),
 ]
 
 test_affine = checking(CASES)

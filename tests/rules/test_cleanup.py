@@ -59,6 +59,8 @@ CASES = [
     stays(FOLD, "x + DequantizeLinear(np.int8([1, 2, 3]), 0.5)"),
     stays(FOLD, "x + RandomNormalLike(rand(3), seed=1.0)"),
     stays(FOLD, "x + Cast(f32([np.nan, 1e30, 1]), to=INT32)", x="int32[3]"),
+    fires("remove_unused_outputs", "LayerNormalization(x, rand(3), n=3)[0]", "LayerNormalization"),
+    stays("remove_unused_outputs", "LayerNormalization(x, rand(3), n=3)[2]"),
 ]
 
 test_cleanup = checking(CASES)

@@ -1,6 +1,13 @@
 from rule_cases import checking, fires, stays
 
 CUBE = "float[N,M,3]"
+MATRIX = "float[N,M]"
+SHUFFLE = "Reshape(Transpose(Reshape(x, [-1, {}, 3, 5]), perm=[{}]), [-1, 2, 6, 10])"
+GRID = """
+    count = lambda axis, ones: Unsqueeze(Range(0, Gather(Shape(x), axis), 1), ones)
+    rows, columns = count(0, [1, 2]), count(1, [0, 1])
+    stack = lambda a, b: Concat(*map(lambda v: Unsqueeze(Expand(v, Shape(Max(a, b))), [-1]), (a, b)), axis=-1)
+"""
 
 CASES = [
     fires("merge_reshapes", "Reshape(Flatten(x, axis=0), [-1, 3, 1])", "Unsqueeze"),
@@ -13,6 +20,99 @@ CASES = [
     stays("merge_transposes", "Transpose(Softmax(Transpose(x)) @ x)"),
     fires("transpose_as_reshape", "Transpose(x, perm=[0, 2, 1])", "Reshape", x="float[N,1,3]"),
     stays("transpose_as_reshape", "Transpose(x, perm=[2, 1, 0])", x="float[N,1,3]"),
+    fires("keep_reduced_dims", "Unsqueeze(ReduceSum(x, [1], keepdims=0), [1])", "ReduceSum", x=CUBE),
+    fires("keep_reduced_dims", "Squeeze(ArgMax(x, axis=1), [1])", "ArgMax"),
+    stays("keep_reduced_dims", "Unsqueeze(ReduceSum(x, [1], keepdims=0), [0])", x=CUBE),
+    fires("merge_reduces", "ReduceSum(ReduceSum(x, [0], keepdims=0), [1], keepdims=0)", "ReduceSum", x=CUBE),
+    stays("merge_reduces", "ReduceSum(ReduceMax(x, [2]), [1])", x=CUBE),
+    stays("merge_reduces", "ReduceMean(ReduceMean(x, [1]), [0])", x="int32[4,3]"),
+    fires("merge_casts", "Relu(Cast(Cast(x, to=DOUBLE), to=FLOAT))", "Relu"),
+    fires("merge_casts", "Cast(Cast(x, to=INT64), to=FLOAT)", "Cast", x="int32[N]"),
+    stays("merge_casts", "Cast(Cast(x, to=FLOAT16), to=FLOAT), Cast(Cast(x, to=INT64), to=BOOL)"),
+    stays("merge_casts", "Cast(Cast(x, to=DOUBLE), to=INT64)", x="int64[N]"),
+    fires("merge_reshapes_across", "Reshape(Relu(Reshape(x, [-1]) * 2.0), [-1, 3])", "Mul Relu"),
+    stays("merge_reshapes_across", "Reshape(Reshape(x, [-1, 2]) ** [1.0, 2.0], [-1, 4])", x="float[N,4]"),
+    fires(
+        "shuffle_as_depth_to_space", SHUFFLE.format("2, 2, 2", "0, 1, 4, 2, 5, 3"), "DepthToSpace", x="float[N,8,3,5]"
+    ),
+    fires(
+        "shuffle_as_depth_to_space", SHUFFLE.format("2, 2, 2", "0, 3, 4, 1, 5, 2"), "DepthToSpace", x="float[N,8,3,5]"
+    ),
+    stays("shuffle_as_depth_to_space", SHUFFLE.format("2, 2, 2", "0, 1, 4, 3, 5, 2"), x="float[N,8,3,5]"),
+    fires("cancel_transposes", "t = Transpose(x); Transpose(Relu(t) ** rand(3, 1) ** 2 + t)", "Relu Pow Add"),
+    fires(
+        "cancel_transposes",
+        "Transpose(Concat(Transpose(x), Pad(Transpose(Exp(x)), [1, 0, 0, 0]), axis=0))",
+        "Exp Pad Concat",
+    ),
+    fires(
+        "cancel_transposes",
+        "a, b = Split(Transpose(Tile(x, [1, 2])), [2, 4], n=2); Transpose(a), Transpose(Slice(b, [1], [3], [0]))",
+        "Tile Split Slice",
+    ),
+    fires("cancel_transposes", "Transpose(Transpose(x) + y)", "Transpose Add", x="float[N,3]", y="float[3,N]"),
+    stays("cancel_transposes", "Transpose(Transpose(x) + y + z)", x="float[N,3]", y="float[3,N]", z="float[3,N]"),
+    stays("cancel_transposes", "Transpose(Transpose(x) + y)", x="float[3,3]", y="float[3]"),
+    fires("cancel_transposes_across_reductions", "Transpose(Softmax(Transpose(x), axis=0))", "Softmax"),
+    fires("cancel_transposes_across_reductions", "t = Transpose(x); Transpose(t - ReduceMax(t, [0]))", "ReduceMax Sub"),
+    stays("cancel_transposes_across_reductions", "t = Transpose(x); Transpose(t - ReduceMean(t, [1]))", x="float[3,N]"),
+    fires("merge_slices", "Slice(Slice(x, [1], [END], [0]), [0], [-1], [1])", "Slice", x=CUBE),
+    fires("merge_slices", "Slice(Slice(x, [1], [4], [0]), [1], [9], [0])", "Slice"),
+    fires("merge_slices", "Slice(Slice(x, [-2], [END], [1]), [0], [-1], [1])", "Slice"),
+    stays("merge_slices", "Slice(Slice(x, [-3], [END], [0]), [1], [9], [0])"),
+    fires("slices_as_split", "Slice(x, [1], [END], [1]), Slice(x, [0], [1], [-1])", "Split"),
+    stays("slices_as_split", "Slice(x, [1], [END], [1]), Slice(x, [0], [2], [1])"),
+    stays("slices_as_split", "Slice(x, [1], [END], [0]), Slice(x, [0], [1], [0])"),
+    fires("merge_concats", "Concat(Concat(x, -x, axis=-1), x, axis=1)", "Neg Concat"),
+    stays("merge_concats", "Concat(Concat(x, -x, axis=0), Concat(-x, x, axis=0), axis=1)"),
+    fires("rejoin_split", "Relu(Concat(*Split(x, [1, 2], axis=1, n=2), axis=1))", "Relu"),
+    stays("rejoin_split", "Concat(*Split(x, [1, 2], axis=1, n=2)[::-1], axis=1)"),
+    fires("slice_of_concat", "Slice(Concat(x, Exp(x), axis=1), [4], [6], [1])", "Exp Slice"),
+    fires("slice_of_concat", "Slice(Concat(x, Exp(x), axis=0), Shape(x, end=1), [END], [0])", "Exp"),
+    stays("slice_of_concat", "Slice(Concat(x, Exp(x), axis=1), [2], [4], [1])"),
+    fires("split_of_concat", "Sub(*Split(Concat(x, Exp(x), axis=1), [3, 3], axis=1, n=2))", "Exp Sub"),
+    stays("split_of_concat", "Split(Concat(x, Exp(x), axis=1), [2, 4], axis=1, n=2)"),
+    fires("gather_of_concat", "Gather(Concat(x, Exp(x), axis=1), [5, 3], axis=1)", "Exp Gather"),
+    stays("gather_of_concat", "Gather(Concat(x, Exp(x), axis=1), [5, 2], axis=1)"),
+    fires("gather_of_single", "Relu(Gather(Unsqueeze(x, [0]), 0))", "Relu"),
+    stays("gather_of_single", "Gather(x, 0)"),
+    fires(
+        "gather_in_order_as_reshape",
+        GRID + "Gather(Flatten(x, axis=2), rows * Shape(x, start=1) + columns)",
+        "Unsqueeze",
+        x=MATRIX,
+    ),
+    stays(
+        "gather_in_order_as_reshape", GRID + "Gather(Flatten(x, axis=2), rows + columns * Shape(x, end=1))", x=MATRIX
+    ),
+    fires("gather_grid_as_reshape", GRID + "GatherND(x, stack(rows, columns))", "Unsqueeze", x=MATRIX),
+    stays("gather_grid_as_reshape", GRID + "GatherND(x, stack(columns, rows))", x="float[N,N]"),
+    fires(
+        "repeat_as_gather", "Reshape(Expand(Unsqueeze(x, [2]), [1, 1, 3, 1]), [-1, 6, 16])", "Gather", x="float[N,2,16]"
+    ),
+    stays("repeat_as_gather", "Reshape(Expand(Unsqueeze(x, [1]), [1, 3, 1, 1]), [-1, 6, 16])", x="float[N,2,16]"),
+    fires("remove_expand_before_broadcast", "x + Expand(ReduceMax(x, [1]), Shape(x))", "ReduceMax Add"),
+    stays("remove_expand_before_broadcast", "x + Expand(Exp(x), [2, 1, 1])"),
+    fires("expand_later", "Exp(Expand(x, [2, 1, 1]))", "Exp Expand"),
+    stays("expand_later", "Expand(x, [1, 3]) ** [1.0, 2.0, 3.0]", x="float[N,1]"),
+    fires(
+        "resolve_sequence_op",
+        "SequenceAt(SequenceErase(SequenceInsert(SequenceConstruct(x, -x), Exp(x), 0), -1), -2)",
+        "Exp",
+    ),
+    fires("resolve_sequence_op", "SequenceLength(SequenceInsert(SequenceEmpty(), x))", ""),
+    stays("resolve_sequence_op", "SequenceAt(SequenceConstruct(x, -x, x), i)", x="float[N]", i="int64"),
+    fires("concat_constructed_sequence", "ConcatFromSequence(SequenceConstruct(x, -x), axis=1)", "Neg Concat"),
+    stays("concat_constructed_sequence", "ConcatFromSequence(SequenceConstruct(x, -x), axis=1, new_axis=1)"),
+    fires(
+        "split_to_constructed_sequence",
+        "s = SplitToSequence(x, 2, axis=1); SequenceAt(s, 0), SequenceAt(s, 1)",
+        "Split",
+    ),
+    fires("split_to_constructed_sequence", "SequenceAt(SplitToSequence(x, axis=1, keepdims=0), 1)", "Split Squeeze"),
+    stays("split_to_constructed_sequence", "SequenceAt(SplitToSequence(x, 2), 0)"),
+    fires("resolve_optional", "o = Optional(x); Relu(OptionalGetElement(o)), OptionalHasElement(o)", "Relu"),
+    stays("resolve_optional", "(optional(float[3]) o) => (bool y) {y = OptionalHasElement(o)}", feeds=[{"o": None}]),
 ]
 
 test_movement = checking(CASES)

@@ -14,7 +14,7 @@ Typed = tuple[int, Guess, TypeProto | None]
 """A dtype, a shape, and the type of what is no tensor."""
 UNTYPED: Typed = (0, None, None)
 
-_UNRELIABLE_SIZES = frozenset({"MaxUnpool", "QLinearConv", "STFT", "SplitToSequence", "StringNormalizer"})
+_UNRELIABLE_SIZES = frozenset({"Einsum", "MaxUnpool", "QLinearConv", "STFT", "SplitToSequence", "StringNormalizer"})
 """Here onnx and onnxruntime disagree in some cases, so only the rank is taken."""
 
 

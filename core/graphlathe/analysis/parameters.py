@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from graphlathe.analysis.signature import Contradiction
 from graphlathe.ir import Array, Dim, Node, Shape, Value, dtypes
-from graphlathe.ir.dim import MAX_SIZE, at_least, floordiv, maximum, minimum
+from graphlathe.ir.dim import at_least, floordiv, maximum, minimum
 
 MOST_ITEMS = 64
 ITEM_TYPES = (dtypes.INT64, dtypes.INT32, dtypes.BOOL)
@@ -120,7 +120,7 @@ def cuts_of(node: Node) -> dict[int, Cut] | None:
 
 def window(size: Dim, cut: Cut) -> Window | None:
     def clamp(index: Dim, low: Dim, high: Dim) -> Dim | None:
-        if isinstance(index, int) and abs(index) >= MAX_SIZE:
+        if isinstance(index, int) and abs(index) >= 2**31 - 1:
             return high if index > 0 else minimum(low, high)
         if at_least(index, 0):
             return minimum(index, high)

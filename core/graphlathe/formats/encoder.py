@@ -20,7 +20,6 @@ from graphlathe.formats.naming import Namer, Scope
 from graphlathe.ir import Graph, Model, Node, Tensor, Value, order
 from graphlathe.ir.attributes import store_attribute
 from graphlathe.ir.census import is_cheap_to_repeat
-from graphlathe.ir.declarations import annotate
 from graphlathe.ir.operators import standard_domain
 from graphlathe.ir.tensor import SMALL_BYTES
 
@@ -43,8 +42,8 @@ def copy_fields(target: Message, source: Message, leave_out: tuple[str, ...]) ->
 class Encoder:
     """Builds the message. `place` decides what becomes of each large tensor's bytes."""
 
-    def __init__(self, model: Model, place: Callable[[TensorProto, Tensor], None], *, inferred_shapes: bool) -> None:
-        self.model, self.place, self.inferred_shapes = model, place, inferred_shapes
+    def __init__(self, model: Model, place: Callable[[TensorProto, Tensor], None]) -> None:
+        self.model, self.place = model, place
         self.namer = Namer(model)
 
     def encode(self) -> ModelProto:
@@ -99,19 +98,9 @@ class Encoder:
         declared_elsewhere = {*graph.inputs, *graph.captures} if isinstance(proto, GraphProto) else set()
         outputs = {scope.endpoints[endpoint.name] for endpoint in graph.outputs if isinstance(proto, GraphProto)}
         for value in graph.values():
-            if value not in declared_elsewhere and names[value] not in outputs:
-                self.describe(proto, value, names[value])
-
-    def describe(self, proto: GraphProto | FunctionProto, value: Value, name: str) -> None:
-        is_inferred = self.inferred_shapes and bool(value.dtype) and value.shape is not None
-        if value.declared is None and not (is_inferred and value.producer):
-            return
-        if value.stored is not None and self.model.ir_version < 4:
-            return  # declared as an input
-        info = proto.value_info.add()
-        self.declare(info, value.declared, name)
-        if is_inferred:
-            annotate(info, value)
+            is_input = value in declared_elsewhere or (value.stored is not None and self.model.ir_version < 4)
+            if value.declared is not None and not is_input and names[value] not in outputs:
+                self.declare(proto.value_info.add(), value.declared, names[value])
 
     @staticmethod
     def declare(proto: ValueInfoProto, declared: ValueInfoProto | None, name: str) -> None:

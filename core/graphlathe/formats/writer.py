@@ -36,15 +36,15 @@ class Layout:
         return [_write_file(folder / name, pieces) for name, pieces in self.files.items()]
 
 
-def lay_out(model: Model, name: str, external_data: str = "auto", *, inferred_shapes: bool = False) -> Layout:
+def lay_out(model: Model, name: str, external_data: str = "auto") -> Layout:
     if external_data != "always":
-        layout = Layout({name: _one_file(model, inferred_shapes)})
+        layout = Layout({name: _one_file(model)})
         if layout.size <= _PROTOBUF_LIMIT:
             return layout
         if external_data == "never":
             raise InvalidOption("external_data=never is impossible: the model is over protobuf's limit of 2 GB")
     data = DataFile(f"{name}.data")
-    skeleton = Encoder(model, data.place, inferred_shapes=inferred_shapes).encode().SerializeToString()
+    skeleton = Encoder(model, data.place).encode().SerializeToString()
     return Layout({name: [skeleton], data.name: data.pieces} if data.pieces else {name: [skeleton]})
 
 
@@ -72,7 +72,7 @@ def _payload(tensor: Tensor) -> wire.Piece:
     return tensor.data
 
 
-def _one_file(model: Model, inferred_shapes: bool) -> list[wire.Piece]:
+def _one_file(model: Model) -> list[wire.Piece]:
     marker = secrets.token_hex(16).encode()  # stands in for a payload; none is left in the file
     tensors: list[Tensor] = []
 
@@ -80,7 +80,7 @@ def _one_file(model: Model, inferred_shapes: bool) -> list[wire.Piece]:
         proto.raw_data = marker + str(len(tensors)).encode()
         tensors.append(tensor)
 
-    skeleton = Encoder(model, place, inferred_shapes=inferred_shapes).encode().SerializeToString()
+    skeleton = Encoder(model, place).encode().SerializeToString()
     marks = [match.start() for match in re.finditer(marker, skeleton)]
     scanner = wire.Scanner(io.BytesIO(skeleton))
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from onnx import TensorShapeProto, TypeProto, ValueInfoProto
+from onnx import TensorShapeProto, TypeProto
 
 from graphlathe.ir.dim import Dim, Poly, unknowns_in
 from graphlathe.ir.graph import Value
@@ -57,7 +57,3 @@ def _store_dim(proto: TensorShapeProto.Dimension, dim: Dim, name_of: Callable[[P
         proto.dim_param = name
     else:
         proto.ClearField("value")
-
-
-def annotate(info: ValueInfoProto, value: Value) -> None:
-    store_type(info.type, value)

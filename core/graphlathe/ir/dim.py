@@ -10,8 +10,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
-MAX_SIZE = 2**31 - 1
-"""No dim is taken to be larger. Exporters assume the same when they cast shapes to int32."""
+MAX_SIZE = 10**9
+"""No unknown dim is taken to be larger. Exporters assume the same when they slice up to 10⁹ or cast to int32."""
 
 _serials = itertools.count(1)
 _UNKNOWN, _FLOORDIV, _MIN, _MAX, _BROADCAST, _NONZERO_OR = range(6)

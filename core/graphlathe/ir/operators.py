@@ -48,16 +48,17 @@ def standard_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
-@lru_cache(maxsize=1 << 16)
 def find_operator(domain: str, op_type: str, version: int | None, overload: str = "") -> Operator:
-    """The operator at an opset version. Without a version it is opaque: nothing is known about it."""
-    domain = standard_domain(domain)
-    schema = None
-    if (
-        version
-        and version >= _OLDEST_KNOWN.get(domain, version + 1)
-        and not overload
-        and defs.has(op_type, version, domain)
-    ):
-        schema = defs.get_schema(op_type, version, domain)
+    """The operator at an opset version, always as the same object. Without a version nothing is known about it."""
+    return _operator(standard_domain(domain), op_type, version, overload)
+
+
+@lru_cache(maxsize=1 << 16)
+def _operator(domain: str, op_type: str, version: int | None, overload: str) -> Operator:
+    is_known = version and version >= _OLDEST_KNOWN.get(domain, version + 1) and not overload
+    schema = (
+        defs.get_schema(op_type, version, domain)
+        if version and is_known and defs.has(op_type, version, domain)
+        else None
+    )
     return Operator(domain, op_type, overload, schema)

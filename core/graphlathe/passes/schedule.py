@@ -7,7 +7,9 @@ from collections.abc import Callable
 from graphlathe import rules as _rules  # noqa: F401  importing registers them
 from graphlathe.ir import Graph
 from graphlathe.ir.census import count_ops
+from graphlathe.passes.batch_branches import BATCH_BRANCHES, batch_pooled_branches
 from graphlathe.passes.dead_code import DEAD_CODE, remove_dead_code
+from graphlathe.passes.share_shapes import SHARE_SHAPES, share_shapes
 from graphlathe.report import PassReport
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.driver import rewrite_graph
@@ -28,6 +30,13 @@ def simplify(graph: Graph, context: Context) -> None:
     rewrite_graph(graph, context, context.rules)
 
 
+ROUND: list[tuple[str, Pass]] = [
+    (SIMPLIFY, simplify),
+    (SHARE_SHAPES, share_shapes),
+    (BATCH_BRANCHES, batch_pooled_branches),
+]
+
+
 class Schedule:
     def __init__(self, context: Context, progress: Callable[[str], None], checkpoint: Callable[[str], None]) -> None:
         """`checkpoint` is told the name of each pass that has changed the model."""
@@ -41,10 +50,10 @@ class Schedule:
             self.run(REPLAY, replay, graph)
         if level >= 2:
             for _ in range(_MOST_ROUNDS):
-                if not self.run(SIMPLIFY, simplify, graph):
+                if not any([self.run(name, function, graph) for name, function in ROUND]):  # noqa: C419  all must run
                     break
             else:
-                raise RuntimeError(f"the passes do not converge: {self.reports[-1].rules} keep firing")
+                raise RuntimeError(f"the passes do not converge: {[report.rules for report in self.reports[-3:]]}")
         if level >= 1:
             self.run(DEAD_CODE, remove_dead_code, graph)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphlathe.analysis.evaluate import evaluate
 from graphlathe.analysis.op_kinds import COMMUTATIVE
 from graphlathe.analysis.purity import QUANTIZATION_MARKS, is_pure
 from graphlathe.analysis.runtime import has_kernel
@@ -75,6 +76,14 @@ class Builder(Editor):
         new.name, new.source = node.name, node.source
         return self.insert(new)
 
+    def compute(self, node: Node, tensors: Sequence[Tensor | None]) -> Tensor | None:
+        """What a node would give for other, constant inputs. The graph stays as it is."""
+        trial = Node(node.operator, [Value().hold(tensor) if tensor else ABSENT for tensor in tensors], node.attrs)
+        trial.outputs = [Value("", trial)]
+        self.context.inference.node(trial)
+        results = evaluate(trial, self.context.scratch) if trial.op == node.op else None
+        return results[0] if results else None
+
     def _make(
         self, operator: Operator, operands: Sequence[Operand], parameters: dict[str, Any], outputs: list[bool]
     ) -> Node:
@@ -126,9 +135,14 @@ class Builder(Editor):
             return folded
         return None
 
+    def remember(self, nodes: Iterable[Node]) -> None:
+        """Let new nodes merge with these, which have not been through this builder."""
+        for node in nodes:
+            self._twin(node)
+
     def _twin(self, node: Node) -> Node | None:
         """An earlier node that computes the same. Without one, this node is listed for later ones to find."""
-        if node.key is not None or node.op in _NEVER_MERGED or MERGE_TWINS not in self.context.enabled:
+        if self.twins.get(node.key) is node or node.op in _NEVER_MERGED or MERGE_TWINS not in self.context.enabled:
             return None
         if node.bodies or not is_pure(node, self.context.model):
             return None

@@ -2,11 +2,12 @@
 
 import heapq
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from graphlathe.analysis.purity import is_understood
 from graphlathe.analysis.sensitivity import spread
 from graphlathe.ir import Graph, Node, Tensor, Value
+from graphlathe.ir.order import producers
 from graphlathe.rewrite.context import Context
 
 _FEW_USERS = 4
@@ -105,3 +106,18 @@ class Editor:
         self.release(node.inputs)
         self.unlist(node)
         self.graph.remove([node])
+
+
+def doomed(values: Iterable[Value], spared: Collection[Value] = ()) -> set[Node]:
+    """The nodes that would go if these values lost their readers."""
+    unread = set(values)
+    dead: set[Node] = set()
+    candidates = producers(unread)
+    while candidates:
+        node = candidates.pop()
+        if node not in dead and all(
+            value not in spared and (value in unread or dead.issuperset(value.users)) for value in node.outputs
+        ):
+            dead.add(node)
+            candidates += producers(node.inputs)
+    return dead

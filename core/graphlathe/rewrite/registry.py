@@ -57,9 +57,9 @@ class Family:
 
         return decorate
 
-    def step(self, name: str, equation: str, kind: Literal["pass", "rule"] = "rule") -> str:
-        """Register an exact rewrite that the builder or a pass does by itself."""
-        return register(Rewrite(name, self.name, equation, kind=kind))
+    def step(self, name: str, equation: str, kind: Literal["pass", "rule"] = "rule", *, exact: bool = True) -> str:
+        """Register a rewrite that the builder or a pass does by itself."""
+        return register(Rewrite(name, self.name, equation, exact, kind=kind))
 
 
 def select(options: Options) -> frozenset[str]:

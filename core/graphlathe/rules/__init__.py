@@ -2,5 +2,21 @@
 
 from importlib import import_module
 
-for _family in ("no_ops", "reshapes", "transposes", "affine"):
-    import_module(f"{__name__}.{_family}")
+_MODULES = (
+    "no_ops",
+    "cleanup",
+    "shapes",
+    "reshapes",
+    "transposes",
+    "slices",
+    "indexing",
+    "sequences",
+    "activations",
+    "elementwise",
+    "lookups",
+    "affine",
+    "products",
+    "siblings",
+)
+for _module in _MODULES:
+    import_module(f"{__name__}.{_module}")

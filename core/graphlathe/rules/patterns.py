@@ -1,15 +1,17 @@
 """Small questions that many rules ask."""
 
+import math
 from collections.abc import Iterator
-
-import numpy as np
+from typing import NamedTuple
 
 from graphlathe.analysis.kernels import fill_value
 from graphlathe.analysis.op_kinds import COMMUTATIVE
+from graphlathe.analysis.parameters import scalar
 from graphlathe.analysis.sensitivity import ZERO_SIGN
 from graphlathe.ir import Node, Value, dtypes
 
 _MOST_UNIFORM = 1 << 22
+_DEEPEST_PRODUCT = 6
 
 
 def orders(node: Node) -> Iterator[tuple[Value, Value]]:
@@ -38,16 +40,6 @@ def uniform(value: Value) -> float | None:
     return number if bits[0] == bits[-1] and (bits == bits[0]).all() else None
 
 
-def is_close(value: Value, number: float, rtol: float = 1e-5) -> bool:
-    """Whether a constant of one element is this number, as well as exporters and its type spell it."""
-    tensor = value.const
-    if tensor is None or tensor.size != 1 or tensor.dtype not in dtypes.NATIVE:
-        return False
-    if tensor.dtype == dtypes.FLOAT16:
-        number = float(np.float16(number))
-    return bool(abs(tensor.array().item() - number) <= rtol * abs(number))
-
-
 def same_shape(a: Value, b: Value) -> bool:
     return a.shape is not None and a.shape == b.shape
 
@@ -59,3 +51,65 @@ def leaves_shape(x: Value, other: Value, result: Value) -> bool:
 
 def may_flip_zero(node: Node) -> bool:
     return not node.output.sensitivity & ZERO_SIGN
+
+
+def number_in(value: Value, x: Value) -> float | None:
+    """The one number in a constant that broadcasts against x without changing its shape."""
+    return scalar(value) if value.const and len(value.const.shape) <= (x.rank or 0) else None
+
+
+class Linear(NamedTuple):
+    x: Value
+    scale: float
+    shift: float
+
+
+def as_linear(node: Node | None) -> Linear | None:
+    """An Add, Sub, Mul or Div of a float tensor and one number."""
+    if node is None or node.op not in ("Add", "Div", "Mul", "Sub") or node.output.dtype not in dtypes.FLOATS:
+        return None
+    for x, other in orders(node):
+        if (c := number_in(other, x)) is not None and math.isfinite(c) and (c or node.op != "Div"):
+            return Linear(x, *{"Add": (1, c), "Sub": (1, -c), "Mul": (c, 0), "Div": (1 / (c or 1), 0)}[node.op])
+    return None
+
+
+class Clamp(NamedTuple):
+    x: Value
+    low: float
+    high: float
+
+
+def as_clamp(node: Node | None) -> Clamp | None:
+    """A Relu, or a Clip, Min or Max with constant bounds."""
+    if node is None or node.op not in ("Clip", "Max", "Min", "Relu"):
+        return None
+    if node.op == "Relu":
+        return Clamp(node.inputs[0], 0, math.inf)
+    if node.op == "Clip":
+        low, high = (
+            scalar(node.operand(name)) if node.operand(name) else node.attrs.get(name, default)
+            for name, default in (("min", -math.inf), ("max", math.inf))
+        )
+        return Clamp(node.inputs[0], low, high) if low is not None and high is not None and low <= high else None
+    for x, other in orders(node):
+        if (bound := number_in(other, x)) is not None and not math.isnan(bound):
+            return Clamp(x, bound, math.inf) if node.op == "Max" else Clamp(x, -math.inf, bound)
+    return None
+
+
+def factors(value: Value, depth: int = 0) -> tuple[float, list[Value]]:
+    """A product, however it is bracketed, as one number and its other factors. Inner results have no other reader."""
+    node = value.producer if depth == 0 or (len(value.users) == 1 and depth < _DEEPEST_PRODUCT) else None
+    if (linear := as_linear(node)) and not linear.shift and node and node.op in ("Div", "Mul"):
+        number, rest = factors(linear.x, depth + 1)
+        return number * linear.scale, rest
+    if node and node.op == "Mul":
+        (a, left), (b, right) = (factors(operand, depth + 1) for operand in node.inputs)
+        return a * b, left + right
+    return 1.0, [value]
+
+
+def is_near(number: float, wanted: float, dtype: int) -> bool:
+    """Whether a number is the wanted one, as well as its type and exporters spell it."""
+    return abs(number - wanted) <= abs(wanted) * (1e-3 if dtype == dtypes.FLOAT16 else 1e-5)

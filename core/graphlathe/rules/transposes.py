@@ -1,12 +1,15 @@
 """Transposes that merge, cancel or move nothing."""
 
+from graphlathe.analysis.op_kinds import ELEMENTWISE, REDUCTIONS
 from graphlathe.analysis.parameters import perm_of
 from graphlathe.ir import Node, Value
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.registry import Family
-from graphlathe.rules.views import reshaped
+from graphlathe.rules.layout import cancel_across
+from graphlathe.rules.views import reshaped, transposed
 
 rule = Family("movement")
+_MOVABLE = ELEMENTWISE | {"Concat", "Pad", "PRelu", "Slice", "Split"}
 
 
 @rule("Transpose")
@@ -28,5 +31,13 @@ def transpose_as_reshape(node: Node, build: Builder) -> Value | None:
     return reshaped(build, x, node.output.shape) if moved == sorted(moved) else None
 
 
-def transposed(build: Builder, x: Value, perm: list[int]) -> Value:
-    return x if perm == sorted(perm) else build.op("Transpose", x, perm=perm)
+@rule("Transpose")
+def cancel_transposes(node: Node, build: Builder) -> Value | None:
+    """Transpose(f(Transpose(x), …)) = f(x, …), for a whole region of ops that work in any layout, if Transposes go"""
+    return cancel_across(node, build, _MOVABLE)
+
+
+@rule("Transpose", exact=False)
+def cancel_transposes_across_reductions(node: Node, build: Builder) -> Value | None:
+    """Transpose(Reduce(Transpose(x))) = Reduce(x), and likewise for Softmax, within such a region"""
+    return cancel_across(node, build, _MOVABLE | REDUCTIONS | {"LogSoftmax", "Softmax"})

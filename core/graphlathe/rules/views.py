@@ -1,4 +1,4 @@
-"""Building a reshape that is right at every size, 0 and 1 included, without computing its target."""
+"""Building views. A reshape is right at every size, 0 and 1 included, without computing its target."""
 
 from graphlathe.ir import Shape, Value
 from graphlathe.ir.dim import at_least, product
@@ -58,3 +58,11 @@ def reshaped(build: Builder, x: Value, shape: Shape | None) -> Value | None:
     if plan is None or not (build.can(plan[0], x.dtype) or (not x.dtype and plan[0] != "Flatten")):
         return None
     return build.op(plan[0], x, **plan[1])
+
+
+def transposed(build: Builder, x: Value, perm: list[int]) -> Value:
+    return x if perm == sorted(perm) else build.op("Transpose", x, perm=perm)
+
+
+def inverse(perm: list[int]) -> list[int]:
+    return sorted(range(len(perm)), key=perm.__getitem__)

@@ -14,6 +14,7 @@ from graphlathe.rules.patterns import leaves_shape, orders
 AFFINE_OPS = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
 _ONE, _ZERO = np.ones(()), np.zeros(())
 _MOST_COEFFICIENTS = 1 << 20
+_LARGEST_SHIFT = {dtypes.FLOAT16: 8, dtypes.FLOAT: 256, dtypes.DOUBLE: 1 << 16}
 
 
 class Affine(NamedTuple):
@@ -31,6 +32,14 @@ class Affine(NamedTuple):
     def shifts(self) -> bool:
         return bool(self.shift.any())
 
+    def then(self, outer: "Affine") -> "Affine | None":
+        """Both in turn as one, unless that needs larger constants or loses digits that the two steps keep."""
+        carried = self.shift * outer.scale
+        scale, shift = np.asarray(self.scale * outer.scale), np.asarray(carried + outer.shift)
+        if max(scale.size, shift.size) > max(array.size for array in (*self[1:], *outer[1:])):
+            return None
+        return Affine(self.x, scale, shift) if is_modest(carried, self.x.dtype) else None
+
     def along(self, axis: int) -> tuple[Array, Array] | None:
         """Scale and shift as vectors or single numbers, if they vary along this axis alone."""
         rank = self.x.rank
@@ -41,6 +50,11 @@ class Affine(NamedTuple):
             if array.size != (array.shape[from_end] if array.ndim >= -from_end else 1):
                 return None
         return self.scale.reshape(-1), self.shift.reshape(-1)
+
+
+def is_modest(shift: Array, dtype: int) -> bool:
+    """Whether a shift may be moved. A large one may be there to cancel, as in (x - 10⁶)·2, or to round."""
+    return bool(np.abs(shift).max(initial=0) <= _LARGEST_SHIFT[dtype])
 
 
 def wide(value: Value) -> Array:

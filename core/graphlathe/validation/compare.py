@@ -32,9 +32,11 @@ class Tolerance:
         if self.atol is not None:
             return rtol, self.atol
         sizes = np.abs(want.reshape(-1)[:: want.size // _SCALE_SAMPLE | 1].astype(np.float64))
-        # A median, so that a few huge values hide nothing. A masking value is no size at all.
-        sizes = np.sort(sizes[(sizes > 0) & (sizes < np.finfo(want.dtype).max / 4)])
-        return rtol, rtol * float(sizes[len(sizes) // 2]) if sizes.size else 0.0
+        sizes = np.sort(sizes[(sizes > 0) & (sizes < np.finfo(want.dtype).max / 4)])  # a masking value is no size
+        if not sizes.size:
+            return rtol, 0.0
+        # Errors follow the larger elements, but a few huge ones must not hide everything else.
+        return rtol, rtol * float(min(sizes[len(sizes) * 99 // 100], 20 * sizes[len(sizes) // 2]))
 
 
 def leaves(result: Any) -> list[Array]:

@@ -4,7 +4,7 @@ from graphlathe.analysis.op_kinds import BROADCASTING, REDUCTIONS, UNARY
 from graphlathe.analysis.parameters import axis_of, reduced_axes, vector
 from graphlathe.analysis.shapes.table import Guess, agree, broadcast_shapes, shape_rule
 from graphlathe.analysis.signature import Contradiction
-from graphlathe.ir import Node
+from graphlathe.ir import Node, Shape
 from graphlathe.ir.dim import floordiv, is_size_arithmetic, maximum
 
 _GEMM_OF_ANY_RANK = 29
@@ -57,6 +57,18 @@ def gemm(node: Node) -> Guess:
     if a and b:
         agree(a[1], b[0])
     return a[0] if a else None, b[1] if b else None
+
+
+@shape_rule("Einsum")
+def einsum(node: Node) -> Guess | list[Guess]:
+    operands, arrow, result = node.attr("equation").replace(" ", "").partition("->")
+    if not arrow or "." in operands:
+        return []  # left to onnx
+    sizes: dict[str, list[Shape | None]] = {label: [] for label in result}
+    for term, value in zip(operands.split(","), node.inputs, strict=True):
+        for axis, label in enumerate(term):
+            sizes.get(label, []).append(value.shape and (value.shape[axis],))
+    return tuple((broadcast_shapes(found) or (None,))[0] for found in sizes.values())
 
 
 @shape_rule(*REDUCTIONS, "ArgMax", "ArgMin")

@@ -1,0 +1,40 @@
+from rule_cases import checking, fires, stays
+
+ONE_HOT = "Cast(Equal(Unsqueeze(i * 4 - 1, [2]), {}), to=FLOAT) @ rand(5, 3)"
+IDS = "int64[B,S]"
+
+CASES = [
+    fires("merge_clamps", "Min(Relu(x), 2.0)", "Clip"),
+    fires("merge_clamps", "Clip(Clip(x, 0.0, 1.0), 2.0, 3.0)", "Clip"),
+    fires("merge_clamps", "Relu(Clip(x, min=-1.0, max=1.0))", "Clip", opset=10),
+    fires("merge_clamps", "Max(1.0, Max(x, 0.5))", "Max"),
+    fires("merge_clamps", "Exp(Max(x, -math.inf))", "Exp"),
+    stays("merge_clamps", "Min(Relu(x), [1.0, 2.0, 3.0])"),
+    stays("merge_clamps", "Relu(Clip(x, 2.0, 1.0))"),
+    fires("swap_where_of_not", "Where(Not(Less(x, 0.0)), x, 7.0)", "Less Where"),
+    stays("swap_where_of_not", "Where(Less(x, 0.0), x, 7.0)"),
+    fires("fuse_log_softmax", "Log(Softmax(x))", "LogSoftmax", opset=11, x="float[N,2,3]"),
+    stays("fuse_log_softmax", "p = Softmax(x); p, Log(p)"),
+    fires("divide_instead_of_reciprocal", "Reciprocal(Exp(x)) * x, x * (1.0 / Cosh(x))", "Exp Div Cosh Div"),
+    stays("divide_instead_of_reciprocal", "x * (2.0 / Exp(x))"),
+    stays("divide_instead_of_reciprocal", "x * (1 / (x + 1))", x="int64[N]"),
+    fires("absorb_negation", "-Exp(x) + x", "Exp Sub"),
+    stays("absorb_negation", "-Exp(x) - x"),
+    fires("fuse_mean", "ReduceSum(x, [1]) / 3.0", "ReduceMean"),
+    stays("fuse_mean", "ReduceSum(x, [1]) / 2.0, ReduceSum(x, [0]) / 3.0"),
+    fires(
+        "einsum_as_matmul",
+        "Einsum(x, Einsum(x, equation='bij->bji'), equation='bij,bjk->bik')",
+        "Transpose MatMul",
+        x="float[N,2,3]",
+    ),
+    stays("einsum_as_matmul", "Einsum(x, x, equation='ij,jk->ki'), Einsum(x, equation='ii->i')", x="float[3,3]"),
+    fires("one_hot_as_gather", ONE_HOT.format([0, 1, 2, 3, 4]), "Mul Sub Clip Gather", i=IDS),
+    stays("one_hot_as_gather", ONE_HOT.format([1, 2, 3, 4, 5]), i=IDS),
+    fires("compute_table_ahead", "e = Gather(rand(300, 8), i) + rand(1, 8); e * Sigmoid(e)", "Gather", i=IDS),
+    stays("compute_table_ahead", "Gather(rand(3, 4), i) + rand(2, 4)", i="int64[B,2]"),
+    stays("compute_table_ahead", "Cast(Gather(f16(rand(300, 8)), i), to=FLOAT)", i=IDS),
+    stays("compute_table_ahead", "w = rand(300, 8); Exp(Gather(w, i)), Gather(w, i + 1)", i=IDS),
+]
+
+test_elementwise = checking(CASES)
