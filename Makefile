@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint format openapi pins
+.PHONY: serve test lint format openapi rules pins
 
 # make serve ARGS="--port 9000"
 serve: $(VENV)/.runtime
@@ -24,6 +24,9 @@ format: $(VENV)/.dev
 
 openapi: $(VENV)/.runtime
 	$(BIN)/python -m graphlathe_service.web.openapi > openapi/openapi.json
+
+rules: $(VENV)/.runtime
+	$(BIN)/python docs/list_rules.py > docs/rules.md
 
 # After a change to the dependencies in pyproject.toml. ARGS=--upgrade moves every pin.
 COMPILE := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --quiet --no-annotate \

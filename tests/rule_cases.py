@@ -3,6 +3,7 @@
 Every case also runs both models at several sizes, 0 and 1 included, and optimizes the result a second time.
 """
 
+import re
 from dataclasses import dataclass, field
 
 import pytest
@@ -38,7 +39,7 @@ class Case:
             assert self.rule not in fired(report)
         else:
             assert self.rule in fired(report), ops(after)
-            assert sorted(ops(after).split()) == sorted(self.to.split())
+            assert sorted(re.findall(r"\w+|\S", ops(after))) == sorted(re.findall(r"\w+|\S", self.to)), ops(after)
         assert_equivalent(before, after, self.feeds, exact=fired(report) <= EXACT)
         again, report = optimize(after, **self.options)
         assert again == after, fired(report)

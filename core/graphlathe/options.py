@@ -99,6 +99,9 @@ class Options(BaseModel):
     fold_limit: int = Field(
         default=1024, ge=0, description="A folded result of this many elements or more must not grow the model."
     )
+    functions: Literal["inline", "keep"] = Field(
+        default="inline", description="Inline model-local functions, or keep them and optimize them in place."
+    )
     validation: Literal["auto", "require", "off"] = Field(
         default="auto", description="require refuses a model that cannot be verified; off skips the runs."
     )

@@ -26,7 +26,7 @@ from graphlathe.passes import interface
 from graphlathe.passes.declare_shapes import DECLARE_SHAPES, declare_shapes, undeclare_shapes
 from graphlathe.passes.prepare import prepare
 from graphlathe.passes.schedule import Schedule
-from graphlathe.report import ModelSummary, PassReport, Report, ResultFile, RuleInfo, Seconds, Validation
+from graphlathe.report import ModelSummary, Report, ResultFile, RuleInfo, Seconds, Validation
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.registry import RETIRED, REWRITES, select
 from graphlathe.task import Task
@@ -69,12 +69,12 @@ class _Outcome:
     folder: Path
     files: list[ResultFile]
     summary: ModelSummary
-    passes: list[PassReport]
+    schedule: Schedule
     validation: Validation
 
     @property
     def fired(self) -> set[str]:
-        return {name for report in self.passes for name in report.rules}
+        return {name for report in self.schedule.reports for name in report.rules}
 
 
 class _Job:
@@ -144,17 +144,17 @@ class _Job:
                 if verdict.status == "failed":
                     faults.append(f"after the pass {name}, {verdict.reason}")
 
-        model, passes, layout = self.optimize(self.options, dropped, checkpoint)
+        model, schedule, layout = self.optimize(self.options, dropped, checkpoint)
         if layout.size > self.size_limit and 0 < self.options.fold_limit <= Options().fold_limit:
             # Many small folds can add up.
             frugal = self.optimize(self.options.model_copy(update={"fold_limit": 0}), dropped, checkpoint)
             if frugal[2].size < layout.size - _GROWTH_BYTES or frugal[2].size <= self.size_limit:
-                model, passes, layout = frugal
+                model, schedule, layout = frugal
         folder, files = self.write(layout, "result")
         validation = self.check(folder)
         if faults:
             validation.status, validation.reason = "failed", faults[0]
-        return _Outcome(folder, files, _summarize(model, layout.size), passes, validation)
+        return _Outcome(folder, files, _summarize(model, layout.size), schedule, validation)
 
     @property
     def size_limit(self) -> float:
@@ -162,7 +162,7 @@ class _Job:
 
     def optimize(
         self, options: Options, dropped: frozenset[str], checkpoint: Callable[[Model, str], None]
-    ) -> tuple[Model, list[PassReport], Layout]:
+    ) -> tuple[Model, Schedule, Layout]:
         model, inference = self.fresh_model()
         with self.stage("optimize"):
             context = Context(model, options, self.scratch, inference, self.enabled - dropped)
@@ -177,7 +177,7 @@ class _Job:
             if options.level != 0 and layout.size > self.size_limit:
                 undeclare_shapes(model)
                 layout = lay_out(model, options.name, options.external_data)
-        return model, schedule.reports, layout
+        return model, schedule, layout
 
     def write(self, layout: Layout, place: str) -> tuple[Path, list[ResultFile]]:
         folder = self.scratch.folder / place
@@ -215,7 +215,8 @@ class _Job:
             before=self.before,
             after=outcome.summary,
             new_op_types=sorted(outcome.summary.op_types.keys() - self.before.op_types.keys()),
-            passes=outcome.passes,
+            passes=outcome.schedule.reports,
+            memo=outcome.schedule.bodies.use,
             validation=outcome.validation,
             hints=[RETIRED[name] for name in (*self.options.skip, *self.options.enable) if name in RETIRED],
             seconds=Seconds.model_validate(self.seconds),

@@ -63,6 +63,11 @@ class Seconds(_Part):
     model_config = ConfigDict(serialize_by_alias=True, populate_by_name=True)
 
 
+class MemoUse(_Part):
+    hits: int = Field(default=0, description="Bodies and functions that were equal to one optimized before.")
+    misses: int = 0
+
+
 class Report(_Part):
     id: str
     versions: dict[str, str]
@@ -71,6 +76,7 @@ class Report(_Part):
     after: ModelSummary
     new_op_types: list[str]
     passes: list[PassReport]
+    memo: MemoUse
     validation: Validation
     hints: list[str]
     seconds: Seconds

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+from onnx import ValueInfoProto
+
 from graphlathe.analysis.fallback import UNTYPED, Typed, without_shapes
-from graphlathe.analysis.parameters import normalize
+from graphlathe.analysis.parameters import normalize, scalar
 from graphlathe.analysis.shapes import Guess
 from graphlathe.analysis.signature import Contradiction
-from graphlathe.ir import Dim, Graph, Node, Value, dtypes
+from graphlathe.ir import Dim, Endpoint, Graph, Node, Tensor, Value, dtypes
+from graphlathe.ir.declarations import DeclaredDim, declared_shape
 from graphlathe.ir.dim import Atom, unknown, unknowns_in
 
 InferGraph = Callable[[Graph], None]
@@ -15,8 +19,7 @@ InferGraph = Callable[[Graph], None]
 def infer_bodies(node: Node, infer: InferGraph) -> Sequence[Typed]:
     for body in node.bodies:
         for capture, outer in zip(body.captures, node.captured, strict=True):
-            capture.dtype, capture.shape, capture.container = outer.dtype, outer.shape, outer.container
-            capture.const, capture.items = outer.const, outer.items
+            pass_facts(outer, capture)
     if node.op == "If":
         return _if(node, infer)
     if node.op == "Loop":
@@ -28,6 +31,11 @@ def infer_bodies(node: Node, infer: InferGraph) -> Sequence[Typed]:
             _enter(value, _declared_type(value))
         infer(body)
     return [UNTYPED] * len(node.outputs)
+
+
+def pass_facts(outer: Value, inner: Value) -> None:
+    inner.dtype, inner.shape, inner.container = outer.dtype, outer.shape, outer.container
+    inner.const, inner.items = outer.const, outer.items
 
 
 def _declared_type(value: Value) -> Typed:
@@ -59,7 +67,9 @@ def _if(node: Node, infer: InferGraph) -> list[Typed]:
         if body.inputs or len(body.outputs) != len(node.outputs):
             raise Contradiction("its branches do not fit its outputs")
         infer(body)
-    pairs = zip(*([endpoint.value for endpoint in body.outputs] for body in node.bodies), strict=True)
+    condition = scalar(node.inputs[0])
+    possible = node.bodies if condition is None else [node.attrs["then_branch" if condition else "else_branch"]] * 2
+    pairs = zip(*([endpoint.value for endpoint in body.outputs] for body in possible), strict=True)
     return [
         (a.dtype or b.dtype, _common(a.shape, b.shape), a.container) if a.container == b.container else UNTYPED
         for a, b in pairs
@@ -92,14 +102,27 @@ def _loop(node: Node, infer: InferGraph) -> list[Typed]:
     [body], first = node.bodies, node.operands[2:]
     if len(body.inputs) != len(first) + 2 or not len(first) <= len(node.outputs) == len(body.outputs) - 1:
         raise Contradiction("its body does not fit its inputs and outputs")
-    for value, dtype in zip(body.inputs, (dtypes.INT64, dtypes.BOOL), strict=False):
-        # onnxruntime passes these as scalars or as vectors of one, whichever the body declares.
-        declared = value.declared.type.tensor_type if value.declared else None
-        is_scalar = declared is not None and declared.HasField("shape") and not declared.shape.dim
-        _enter(value, (dtype, () if is_scalar and dtype == dtypes.INT64 else None, None))
+    counter, condition = body.inputs[:2]
+    # onnxruntime passes these as scalars or as vectors of one, whichever the body declares.
+    _enter(counter, (dtypes.INT64, () if _declared_dims(counter.declared) == [] else None, None))
+    _enter(condition, (dtypes.BOOL, () if _declared_dims(condition.declared) == [] else None, None))
+    handed_on = body.outputs[0].value.made_by("Identity")
+    if condition.shape == () and (node.operands[1] or (handed_on and handed_on.inputs[0] is condition)):
+        condition.const = Tensor.of(np.array(True))  # or else this trip would not run
     carried = _carry(body, first, body.inputs[2:], 1, infer)
-    # With zero trips, the runtime makes up the shapes of scan outputs.
-    return carried + [(endpoint.value.dtype, None, None) for endpoint in body.outputs[1 + len(first) :]]
+    return carried + [(e.value.dtype, _stacked(e), None) for e in body.outputs[1 + len(first) :]]
+
+
+def _declared_dims(info: ValueInfoProto | None) -> list[DeclaredDim] | None:
+    return None if info is None else declared_shape(info.type)
+
+
+def _stacked(endpoint: Endpoint) -> Guess:
+    """With zero trips, the runtime makes up a scan output's shape from what the body declares."""
+    declared, shape = _declared_dims(endpoint.info), endpoint.value.shape
+    if declared is None or shape is None or len(declared) != len(shape):
+        return None
+    return None, *(dim if dim == size else None for dim, size in zip(shape, declared, strict=True))
 
 
 def _scan(node: Node, infer: InferGraph) -> list[Typed]:

@@ -19,6 +19,8 @@ def evaluate(node: Node, scratch: Scratch) -> list[Tensor] | None:
     outputs = [value for value in node.outputs if value]
     if known := [value.const for value in outputs if value.const]:
         return known if len(known) == len(outputs) else None
+    if node.op in ("Cast", "Identity") and node.inputs[0].dtype == node.output.dtype == dtypes.FLOAT16:
+        return [node.inputs[0].const] if node.inputs[0].const else None
     if node.op in RESHAPES and (source := node.inputs[0].const) and (shape := static_shape(node.output)) is not None:
         return [source.reshaped(shape)]
     arrays = [value.const.array() if value.const else None for value in node.inputs]

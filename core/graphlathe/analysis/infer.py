@@ -10,8 +10,9 @@ from graphlathe.analysis.items import HEAVIEST_DIM, follow_items
 from graphlathe.analysis.kernels import constant_tensor, fill_value
 from graphlathe.analysis.parameters import vector
 from graphlathe.analysis.shapes import SHAPE_RULES, Guess
-from graphlathe.analysis.signature import Contradiction, output_dtypes
-from graphlathe.ir import Dim, Graph, Node, Value, dtypes, order
+from graphlathe.analysis.signature import Contradiction, check_signature, output_dtypes
+from graphlathe.ir import Dim, Graph, Model, Node, Value, dtypes, order
+from graphlathe.ir.clone import instantiate
 from graphlathe.ir.declarations import declared_shape
 from graphlathe.ir.dim import assume_at_least, bounds, is_size_arithmetic, maximum, unknown, weight
 
@@ -20,8 +21,8 @@ BROKEN = "::broken"
 
 
 class Inference:
-    def __init__(self, trust_value_info: bool = False) -> None:
-        self.trust_value_info = trust_value_info
+    def __init__(self, model: Model, trust_value_info: bool = False) -> None:
+        self.model, self.trust_value_info = model, trust_value_info
         self.named_dims: dict[str, Dim] = {}
         self.contradictions: dict[Node, str] = {}
 
@@ -66,7 +67,7 @@ class Inference:
         if node.bodies:
             return control_flow.infer_bodies(node, self.graph)
         if node.operator.schema is None:
-            return [UNTYPED] * len(node.outputs)
+            return self._call(node)
         types = output_dtypes(node)
         if node.op == "Cast":
             types = (node.attrs["to"],)
@@ -82,6 +83,21 @@ class Inference:
         if not all(types):
             types = tuple(own or typed[0] for own, typed in zip(types, infer_with_onnx(node), strict=True))
         return [(dtype, shape, None) for dtype, shape in zip(types, shapes, strict=True)]
+
+    def _call(self, node: Node) -> list[Typed]:
+        function = self.model.callee(node)
+        body = function and instantiate(function, node)
+        if body is None:
+            return [UNTYPED] * len(node.outputs)
+        if len(node.inputs) > len(body.inputs) or len(node.outputs) > len(body.outputs):
+            raise Contradiction("it has more inputs or outputs than its function")
+        for inner in body.nodes:
+            if inner.operator.schema:
+                check_signature(inner)
+        for inner_value, outer in zip(body.inputs, node.inputs, strict=False):
+            control_flow.pass_facts(outer, inner_value)
+        self.graph(body)
+        return [(e.value.dtype, e.value.shape, e.value.container) for e in body.outputs[: len(node.outputs)]]
 
     def declared(self, value: Value, otherwise: Typed = UNTYPED) -> Typed:
         """What the file says of a value, with the names of input dims resolved."""

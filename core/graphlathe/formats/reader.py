@@ -102,6 +102,7 @@ class _GraphReader:
     def read_function(self, proto: FunctionProto) -> Graph:
         _require_text(proto.domain, proto.name, proto.overload, *proto.output, *proto.attribute)
         self.graph.inputs = [self.define(name) for name in proto.input]
+        self.graph.defaults = {default.name: self.attribute(default, []) for default in proto.attribute_proto}
         return self.read_nodes(proto, [ValueInfoProto(name=name) for name in proto.output])
 
     def read_nodes(self, proto: GraphProto | FunctionProto, outputs: Iterable[ValueInfoProto]) -> Graph:

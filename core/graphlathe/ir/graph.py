@@ -80,7 +80,8 @@ class Value:
     def replace_with(self, other: Value) -> None:
         for user, count in self.users.items():
             user.inputs = [other if value is self else value for value in user.inputs]
-            other.users[user] = other.users.get(user, 0) + count
+            if other is not ABSENT:
+                other.users[user] = other.users.get(user, 0) + count
         self.users = {}
 
     def __bool__(self) -> bool:
@@ -188,6 +189,8 @@ class Graph:
     kept: list[Endpoint] = field(default_factory=list)
     sensitivity: int = 0
     """For a body or function: what those who read its outputs are sensitive to."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """For a function: the attributes that a call may leave out."""
 
     @property
     def opset(self) -> int:

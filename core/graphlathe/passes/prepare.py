@@ -16,7 +16,7 @@ def prepare(model: Model, options: Options, runtime_accepts: Callable[[], bool])
         interface.freeze_initializers(model)
     interface.keep_names(model, options.keep)
     interface.fix_input_shapes(model, options)
-    inference = Inference(options.trust_value_info)
+    inference = Inference(model, options.trust_value_info)
     interface.bind_inputs(model, inference, options.trust_dim_names)
     _check_signatures(model)  # first without types: inference relies on arities and attributes
     inference.graph(model.graph)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from graphlathe.analysis.runtime import has_kernel
 from graphlathe.ir import Array, Graph, Node, Operator, Tensor, Value, dtypes, find_operator
 from graphlathe.ir.attributes import attribute_key
 from graphlathe.ir.graph import ABSENT
+from graphlathe.ir.numbering import structure_of
+from graphlathe.ir.tensor import SMALL_BYTES
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.editor import Editor
 from graphlathe.rewrite.insertion import AFTER_INSERTION, MERGE_CONSTANTS, MERGE_TWINS, fold
@@ -28,7 +30,11 @@ class Builder(Editor):
         super().__init__(graph, context)
         self.steps: list[str] = []
         """The insert-time steps taken since the driver last counted them."""
-        for value in (*graph.captures, *graph.initializers) if MERGE_CONSTANTS in context.enabled else ():
+        # A body has its own small constants, where every runtime's shape inference finds them.
+        weights = [
+            value for value in graph.captures if value.const and value.const.nbytes >= SMALL_BYTES and value.users
+        ]
+        for value in (*weights, *graph.initializers) if MERGE_CONSTANTS in context.enabled else ():
             if value.const and (first := self.constants.setdefault(value.const, value)) is not value and value.users:
                 self.replace(value, first)
                 context.fired[MERGE_CONSTANTS] += 1
@@ -144,7 +150,7 @@ class Builder(Editor):
         """An earlier node that computes the same. Without one, this node is listed for later ones to find."""
         if self.twins.get(node.key) is node or node.op in _NEVER_MERGED or MERGE_TWINS not in self.context.enabled:
             return None
-        if node.bodies or not is_pure(node, self.context.model):
+        if not is_pure(node, self.context.model) or any(body.kept for body in node.bodies):
             return None
         inputs = node.inputs
         while inputs and not inputs[-1]:
@@ -154,7 +160,7 @@ class Builder(Editor):
         key = (
             node.operator,
             frozenset(inputs) if node.op in COMMUTATIVE else tuple(inputs),
-            frozenset([(name, attribute_key(value)) for name, value in attrs.items()]) if attrs else None,
+            frozenset([(name, _attribute_key(value)) for name, value in attrs.items()]) if attrs else None,
             tuple(map(bool, node.outputs)),
         )
         twin = self.twins.setdefault(key, node)
@@ -162,6 +168,12 @@ class Builder(Editor):
             return twin
         node.key = key
         return None
+
+
+def _attribute_key(value: Any) -> Hashable:
+    if isinstance(value, Graph | list):
+        return tuple(map(structure_of, value if isinstance(value, list) else [value]))
+    return attribute_key(value)
 
 
 _NEVER_MERGED = QUANTIZATION_MARKS | {"Constant", "Identity"}

@@ -100,6 +100,8 @@ class Editor:
 
     def _is_dead(self, node: Node) -> bool:
         is_unread = node in self.graph.nodes and not any(output.users for output in node.outputs)
+        if node.bodies and any(graph.kept for body in node.bodies for graph in body.with_bodies()):
+            return False
         return is_unread and is_understood(node, self.context.model)
 
     def erase(self, node: Node) -> None:

@@ -5,6 +5,7 @@ from importlib import import_module
 _MODULES = (
     "no_ops",
     "cleanup",
+    "control_flow",
     "shapes",
     "reshapes",
     "transposes",

@@ -1,0 +1,67 @@
+"""Running the whole pipeline on the bodies of If, Loop and Scan, and on the functions that stay."""
+
+from collections.abc import Callable, Hashable
+
+from graphlathe.analysis.sensitivity import mark_graph
+from graphlathe.ir import Graph, order
+from graphlathe.passes.captures import PRUNE_CAPTURES, SHARE_WEIGHTS, note_sharing, prune_captures, share_weights
+from graphlathe.passes.memo import Memo
+from graphlathe.report import MemoUse
+from graphlathe.rewrite.context import Context
+from graphlathe.rewrite.editor import Editor
+from graphlathe.rules.control_flow import rule
+
+BODIES = rule.step("optimize_bodies", "The whole pipeline runs on each body and kept function, to any depth", "pass")
+
+
+class Bodies:
+    def __init__(self, pipeline: Callable[[Graph, str], None]) -> None:
+        self.pipeline, self.memo = pipeline, Memo()
+        self.use = MemoUse()
+        """Counts each body once, though changes around it may bring it back."""
+        self._settled: dict[Graph, Hashable] = {}
+        self._is_revisiting = False
+
+    def optimize(self, graph: Graph, context: Context, place: str) -> None:
+        if SHARE_WEIGHTS in context.enabled:
+            share_weights(graph, context)
+        order.sort(graph)
+        mark_graph(graph, context.model)
+        editor = Editor(graph, context)
+        for node in [
+            node for node in graph.nodes if node.bodies and node.op == node.operator.key and node.operator.schema
+        ]:
+            if PRUNE_CAPTURES in context.enabled:
+                prune_captures(node, editor)
+            context.inference.node(node)
+            note_sharing(node)
+            names = [name for name, value in node.attrs.items() if isinstance(value, Graph)]
+            changed = [
+                body for name in names if self._visit(body := node.attrs[name], f" in {name} of {node}{place}", context)
+            ]
+            if changed:
+                context.inference.node(node)
+                note_sharing(node)
+                self._settled |= {body: self.memo.key(body, context) for body in changed}
+        editor.sweep()
+        if graph is context.model.graph:
+            called = {context.model.callee(node) for inner in context.model.graphs() for node in inner.nodes}
+            for (_, name, _), function in context.model.functions.items():
+                if function in called or name in context.options.keep:
+                    context.inference.graph(function)
+                    if self._visit(function, f" in function {name!r}", context):
+                        context.inference.graph(function)
+                        self._settled[function] = self.memo.key(function, context)
+
+    def _visit(self, body: Graph, place: str, context: Context) -> bool:
+        key = self.memo.key(body, context)
+        if self._settled.get(body) == key:
+            return False
+        was_revisiting = self._is_revisiting
+        self._is_revisiting = is_revisiting = was_revisiting or body in self._settled
+        is_hit = self.memo.optimize(body, key, context, lambda graph: self.pipeline(graph, place))
+        self._is_revisiting = was_revisiting
+        if not is_revisiting:
+            self.use.hits += is_hit
+            self.use.misses += not is_hit
+        return True

@@ -1,0 +1,29 @@
+"""Writes docs/rules.md, for `make rules`."""
+
+import sys
+
+from graphlathe.pipeline import catalogue
+
+INTRODUCTION = """\
+# Rules
+
+`make rules` generates this page from the registry, which `graphlathe passes` and `GET /passes` list too. `skip` and
+`enable` take these names and the families. A *rounding* rule may change the last bits of a float, and `exact=true`
+leaves those out. [The laws](optimizer.md#laws) hold for all.
+"""
+
+
+def page() -> str:
+    lines = [INTRODUCTION]
+    for family in sorted({entry.family for entry in catalogue()}):
+        lines += [f"## {family}", "", "| Name | Does | Notes |", "|---|---|---|"]
+        for entry in sorted(catalogue(), key=lambda entry: entry.name):
+            if entry.family == family:
+                notes = {"pass": entry.kind == "pass", "rounding": not entry.exact, "opt-in": not entry.default}
+                lines.append(f"| `{entry.name}` | {entry.equation} | {', '.join(filter(notes.get, notes))} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(page().encode())

@@ -1,0 +1,137 @@
+import numpy as np
+
+from loops import WEIGHTS, branch, graph, loop, trips
+from rule_cases import checking
+from rule_cases import fires as general_fires
+
+
+def fires(rule, nodes, to, outputs="float[N,3] y", functions="", **keywords):
+    return general_fires(rule, graph(nodes, outputs) + functions, to, **{"feeds": trips(0, 1, 4)} | WEIGHTS | keywords)
+
+
+def stays(rule, nodes, **keywords):
+    return fires(rule, nodes, None, **keywords)
+
+
+TWO = {"inputs": "n, go, x, x", "carried": "float[N,3] s, float[N,3] t", "results": "float[N,3] s2, float[N,3] t2"}
+STACKED = {"results": "float[N,3] s2, float[N,3] row"}
+SCAN = "Scan <num_scan_inputs = 1, {} "
+SCAN += "body = step (float[3] s, float[3] row) => (float[3] s2, float[3] a, float[3] b) {{ {} }}> (v, x)"
+SCAN_WEIGHTS = {"v": np.float32([1, 2, 3])}
+LOOKUP = "g = Gather(x, k) s2 = Add(s, g)"
+PAIR = "p, q = If (flag) <then_branch = a () => (float[N,3] u, float[N,3] v) {{ u = Exp(x) v = {} }}, "
+PAIR += "else_branch = b () => (float[N,3] u, float[N,3] v) {{ u = Tanh(x) v = Identity(x) }}> "
+BIG = np.random.default_rng(2).standard_normal((3, 400)).astype("f")
+HELD = f"k = Constant <value = float[3,400] {{ {', '.join(map(str, BIG.flat))} }}> ()"
+FUNCTIONS = """
+    <domain: "local", opset_import: ["": 18, "local": 1]>
+    Outer <slope, amount: float = 2.0> (v) => (out) {
+        k = Constant <value_float: float = @amount> ()
+        t = local.Inner <alpha: float = @slope> (v)
+        out = Mul(t, k)
+    }
+    <domain: "local", opset_import: ["": 18]>
+    Inner <alpha> (v) => (out) { t = Identity(v) out = LeakyRelu <alpha: float = @alpha> (t) }
+    <domain: "local", opset_import: ["": 18], overload: "flipped">
+    Inner (v) => (out) { out = Neg(v) }
+"""
+CALLS = "t = local.Outer <slope = 0.5> (x) e = Exp(t) u = local.Outer <amount = 3.0> (e) y = local.Inner:flipped (u)"
+
+CASES = [
+    fires("inline_decided_if", "r0 = Relu(x) y = " + branch("go", "r = Exp(r0)", "r = Neg(x)"), "Relu Exp"),
+    fires(
+        "inline_decided_if",
+        "size = Size(x) c = Less(size, zero) t = "
+        + branch("c", "r = Exp(x)", "e = Cos(x) r = Neg(e)")
+        + " y = "
+        + branch("go", "e = Sin(t) r = Abs(e)", "r = Neg(t)"),
+        "Cos Neg Sin Abs",
+    ),
+    stays("inline_decided_if", "size = Size(x) c = Greater(size, zero) y = " + branch("c", "r = Exp(x)", "r = Neg(x)")),
+    fires("remove_if_outputs", PAIR.format("Cos(x)") + "y = Neg(p)", "If{Exp}{Tanh} Neg"),
+    fires("remove_if_outputs", PAIR.format("Identity(x)") + "y = Add(p, q)", "If{Exp}{Tanh} Add"),
+    stays("remove_if_outputs", PAIR.format("Cos(x)") + "y = Add(p, q)"),
+    fires("remove_dead_loop_values", "y, z = " + loop("s2 = Tanh(s) t2 = Add(t, s)", **TWO), "Loop{Tanh}"),
+    fires("remove_dead_loop_values", "y, z = " + loop("s2 = Tanh(s) row = Exp(s)", **STACKED), "Loop{Tanh}"),
+    fires(
+        "remove_dead_loop_values",
+        "y, p, q = " + SCAN.format("scan_output_axes = [0, 1],", "s2 = Add(s, row) a = Exp(s) b = Cos(s)"),
+        "Scan{Add Cos}",
+        outputs="float[3,N] q",
+        **SCAN_WEIGHTS,
+    ),
+    stays("remove_dead_loop_values", "y, z = " + loop("s2 = Add(s, t) t2 = Tanh(t)", **TWO)),
+    fires(
+        "remove_unchanging_loop_values",
+        "y, z = " + loop("s2 = Add(s, t) t2 = Identity(t)", **TWO),
+        "Loop{Add} Identity",
+        outputs="float[N,3] y, float[N,3] z",
+    ),
+    stays(
+        "remove_unchanging_loop_values",
+        "y, z = " + loop("s2 = Add(s, t) t2 = Identity(s)", **TWO),
+        outputs="float[N,3] y, float[N,3] z",
+    ),
+    stays("remove_unchanging_loop_values", "e = Exp(x) y = " + loop("s2 = Identity(e)")),
+    fires("hoist_invariants", "y = " + loop("m = MatMul(x, w) e = Tanh(m) s2 = Mul(s, e)"), "MatMul Tanh Loop{Mul}"),
+    fires("hoist_invariants", "k = Sub(n, n) y = " + loop(LOOKUP, "many, go, x"), "Sub Gather Loop{Add}", many=100),
+    fires(
+        "hoist_invariants",
+        "y, p, q = "
+        + SCAN.format(
+            "",
+            "m = ReduceSum <keepdims = 0> (w, axes) e = Size(x) "
+            "f = Cast <to = 1> (e) s2 = Add(s, f) a = Mul(s, m) b = Cos(row)",
+        ),
+        "Size Cast Scan{Add Mul Cos}",
+        outputs="float[3] y, float[N,3] p, float[N,3] q",
+        axes=[0],
+        **SCAN_WEIGHTS,
+    ),
+    stays("hoist_invariants", "k = Sub(far, n) y = " + loop(LOOKUP), far=2, feeds=trips(0, 1, 2)),
+    stays("hoist_invariants", "y = " + loop("e = RandomNormalLike <seed = 1.0> (x) s2 = Add(s, e)")),
+    fires("unroll_small_loops", "y = " + loop("s2 = Tanh(s)", "once, go, x"), "Tanh", once=1),
+    fires("unroll_small_loops", "y = " + loop("s2 = Tanh(s)", "zero, go, x"), "Identity"),
+    fires(
+        "unroll_small_loops",
+        "t = "
+        + loop("f = Cast <to = 1> (i) s2 = Add(s, f)", "five, go, one", "float s", "float s2")
+        + " y = Mul(x, t)",
+        "Mul",
+        five=5,
+    ),
+    stays("unroll_small_loops", "y = " + loop("e = Tanh(s) s2 = Mul(e, s)", "five, go, x"), five=5),
+    stays("unroll_small_loops", "y = " + loop("s2 = Tanh(s)", "once, flag, x"), once=1),
+    fires(
+        "unroll_loops",
+        "y, z = " + loop("s2 = Tanh(s) row = Exp(s2)", 'two, "", x', **STACKED),
+        "Tanh Exp Unsqueeze Tanh Exp Unsqueeze Concat",
+        outputs="float[N,3] y, float[2,N,3] z",
+        two=2,
+        options={"enable": ["unroll_loops"]},
+    ),
+    stays(
+        "unroll_loops",
+        'y = Loop (five, "", x) <body = b (int64 i, bool c, float[N,3] s) => (bool d, float[N,3] s2) '
+        "{ d = Less(i, n) s2 = Tanh(s) }>",
+        five=5,
+        options={"enable": ["unroll_loops"]},
+    ),
+    fires(
+        "share_body_weights",
+        "y = " + branch("flag", HELD + " r = MatMul(x, k)", HELD + " e = Exp(x) r = MatMul(e, k)", "float[N,400]"),
+        "If{MatMul}{Exp MatMul}",
+        outputs="float[N,400] y",
+    ),
+    stays(
+        "share_body_weights",
+        "y = " + branch("flag", HELD + " r = MatMul(x, k)", "r = Exp(x)", "float[N,?]"),
+        outputs="float[N,?] y",
+    ),
+    fires("inline_functions", CALLS, "LeakyRelu Mul Exp LeakyRelu Mul Neg", functions=FUNCTIONS),
+    fires("inline_functions", "y = " + loop("s2 = local.Inner (s)"), "Loop{LeakyRelu}", functions=FUNCTIONS),
+    fires("inline_functions", CALLS, "Inner Mul Exp Inner Mul Inner", functions=FUNCTIONS, options={"keep": ["Inner"]}),
+    stays("inline_functions", CALLS, functions=FUNCTIONS, options={"functions": "keep"}),
+]
+
+test_control_flow = checking(CASES)
