@@ -27,6 +27,7 @@ from graphlathe.ir.dim import (
 
 HEAVIEST_DIM = 32
 _MOST_UNKNOWN_ITEMS = 8
+_LARGEST_INT32_FACTOR = 1 << 12
 
 
 def _decide(holds: bool, fails: bool) -> bool | None:
@@ -106,7 +107,9 @@ def invent_items(value: Value) -> None:
 def _fits(item: Dim | None, dtype: int) -> bool:
     if isinstance(item, int):
         return dtype == dtypes.BOOL or -(2 ** (dtypes.bits(dtype) - 1)) <= item < 2 ** (dtypes.bits(dtype) - 1)
-    return item is not None and weight(item) <= HEAVIEST_DIM and (dtype == dtypes.INT64 or is_size_arithmetic(item))
+    if item is None or weight(item) > HEAVIEST_DIM:
+        return False
+    return dtype == dtypes.INT64 or is_size_arithmetic(item, _LARGEST_INT32_FACTOR)
 
 
 def _compute(node: Node) -> list[Array] | None:
@@ -131,7 +134,7 @@ def _compute(node: Node) -> list[Array] | None:
         is_whole = reduced_axes(node) == list(range(given[0].ndim))
         return [np.array(_REDUCERS[op](given[0].flat), object)] if is_whole else None
     function = _ON_EACH.get(op) or (_to_bool if node.output.dtype == dtypes.BOOL else _to_integer)
-    computed = [function(*items) for items in np.broadcast(*given)]
+    computed = [function(*items) for items in zip(*(array.flat for array in np.broadcast_arrays(*given)), strict=True)]
     return [np.array([item if item is None or is_size_arithmetic(item) else None for item in computed], object)]
 
 

@@ -42,5 +42,10 @@ def is_pure(node: Node, model: Model) -> bool:
     return is_understood(node, model) and not any(map(_varies, _with_inner_nodes(node, model)))
 
 
+def holds_kept_values(node: Node) -> bool:
+    """Whether a value in the node's bodies, at any depth, must stay."""
+    return any(graph.kept for body in node.bodies for graph in body.with_bodies())
+
+
 def _varies(node: Node) -> bool:
     return node.operator.key in RANDOM_OPS or may_be_training(node)

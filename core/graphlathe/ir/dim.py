@@ -166,10 +166,11 @@ def unknowns_in(dim: Dim) -> Iterator[Atom]:
             yield from unknowns_in(arg)
 
 
-def is_size_arithmetic(dim: Dim) -> bool:
+def is_size_arithmetic(dim: Dim, largest_factor: int = 2**24) -> bool:
     """Whether a number is made of sizes and modest factors alone, and so is taken not to overflow."""
     return isinstance(dim, int) or (
-        all(abs(factor) <= 2**24 for factor in dim.terms.values()) and all(a.low >= 0 for a in unknowns_in(dim))
+        all(abs(factor) <= largest_factor for factor in dim.terms.values())
+        and all(a.low >= 0 for a in unknowns_in(dim))
     )
 
 

@@ -1,6 +1,7 @@
 """Computing each distinct dim or shape vector once, from the earliest value that has it."""
 
 import itertools
+import math
 from collections.abc import Hashable, Iterator, Sequence
 
 from graphlathe.analysis.items import SHAPE_ARITHMETIC
@@ -35,18 +36,25 @@ def _is_symbolic(value: Value) -> bool:
     return value.items is not None and value.const is None and all(map(is_size_arithmetic, value.items.flat))
 
 
+def _first_measured(value: Value) -> float:
+    return min((user.position for user in value.users if user.op == "Shape"), default=math.inf)
+
+
 class _Sharing:
     def __init__(self, build: Builder) -> None:
         self.build, self.graph = build, build.graph
         self.known: dict[Hashable, Value] = {}
         self.homes: dict[Dim, Value] = {}
         """For each dim, the first tensor that has it, among the inputs and those whose shape is read anyway."""
+        self.passed: set[Value] = set()
+        """What precedes the walk's place, and so may not be replaced by anything that follows."""
 
     def walk(self) -> Iterator[Value]:
         """The shape values in order of execution. The tables hold only what precedes each, so no cycle can form."""
         self.known = {_key(value): value for value in reversed(self.graph.captures) if _is_symbolic(value)}
-        self.homes = {}
-        for value in (*self.graph.inputs, *self.graph.captures):
+        self.homes, self.passed = {}, set()
+        # The order of captures is lost in a file, so a choice among them must follow from the nodes.
+        for value in (*self.graph.inputs, *sorted(self.graph.captures, key=_first_measured)):
             self.settle_in(value)
         for node in list(self.graph.nodes):
             if node.op in SHAPE_ARITHMETIC and node in self.graph.nodes:
@@ -54,10 +62,11 @@ class _Sharing:
                     self.settle_in(node.inputs[0])
                 self.build.position = node.position
                 for value in filter(_is_symbolic, node.outputs):
-                    if value.users:
+                    if value.users and value not in self.passed:
                         yield value
                     if value.users:
                         self.known[_key(value)] = self.lookup(_key(value)) or value
+            self.passed.update(node.outputs)
 
     def settle_in(self, tensor: Value) -> None:
         for dim in tensor.shape or ():
@@ -91,16 +100,23 @@ class _Sharing:
         return self.commit(pairs, len(self.graph.nodes) - before)
 
     def assemble_vectors(self) -> int:
-        count = 0
-        for value in self.walk():
-            if value.dtype == dtypes.INT64 and value.rank == 1 and len(doomed([value])) > 1:
-                before = len(self.graph.nodes)
-                new = self.assemble(vector(value) or [])
-                pairs = [(value, new)] if new and new is not value else []
-                if self.commit(pairs, len(self.graph.nodes) - before + 1) and new:
-                    self.known[_key(new)] = new
-                    count += 1
-        return count
+        return sum(
+            self.reassemble(value)
+            for value in self.walk()
+            if value.dtype == dtypes.INT64 and value.rank == 1 and len(doomed([value])) > 1
+        )
+
+    def reassemble(self, value: Value) -> bool:
+        """Replace a vector by one made from what is known already, if that takes fewer nodes."""
+        before = len(self.graph.nodes)
+        new = self.assemble(vector(value) or []) or value
+        # Its nodes may have merged with the vector's own, or with later ones, which then precede the walk's place.
+        needed = {v for node in order.dependencies_first(order.producers([new]), self.passed) for v in node.outputs}
+        if not self.commit([] if value in needed else [(value, new)], len(self.graph.nodes) - before + 1):
+            return False
+        self.known[_key(new)] = new
+        self.passed |= needed
+        return True
 
     def commit(self, pairs: list[tuple[Value, Value]], cost: int) -> int:
         if cost > len(doomed((old for old, _ in pairs), {new for _, new in pairs})):

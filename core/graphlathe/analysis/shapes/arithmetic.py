@@ -10,7 +10,7 @@ from graphlathe.ir.dim import floordiv, is_size_arithmetic, maximum
 _GEMM_OF_ANY_RANK = 29
 
 
-@shape_rule(*UNARY, "Bernoulli", "CastLike", "Clip", "Identity", "PRelu", "RandomNormalLike", "RandomUniformLike")
+@shape_rule(*UNARY, "Bernoulli", "CastLike", "Clip", "Identity", "RandomNormalLike", "RandomUniformLike")
 @shape_rule("CumSum", "Hardmax", "LogSoftmax", "Softmax", "Trilu", "DequantizeLinear", "QuantizeLinear")
 @shape_rule("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "LRN")
 @shape_rule("LpNormalization", "RMSNormalization", "RotaryEmbedding", "Scatter", "ScatterElements", "ScatterND")
@@ -28,7 +28,7 @@ def dynamic_quantize(node: Node) -> list[Guess]:
     return [node.inputs[0].shape, (), ()]
 
 
-@shape_rule(*BROADCASTING)
+@shape_rule(*BROADCASTING, "PRelu")  # onnxruntime lets the slope grow the result
 def broadcasting(node: Node) -> Guess:
     return broadcast_shapes([value.shape for value in node.inputs])
 
