@@ -104,6 +104,24 @@ CASES = [
         "Conv(x, rand(2, 4, 3, 1), pads=[1, 0] * 2) + Conv(x, rand(2, 4, 1, 3), pads=[0, 1] * 2)",
         x=IMAGE,
     ),
+    stays("fold_pad", f"AveragePool(Pad(x, {PADS}), kernel_shape=[2, 3])", x="float[N,1,H,4]"),
+    stays(EARLIER, "BatchNormalization(x, rand(1), rand(1), rand(1), [1.0]) * 2.0", x="float[N]"),
+    stays(EARLIER, "Reshape(x * 2.0, [0, 4, 50, 50]) * rand(4, 1, 1)", x="float[1,10000]"),
+    stays(EARLIER, "w = Identity(rand(9000)); x * 2.0 * w, x * 3.0 * w", x="float[1,9000]"),
+    stays(EARLIER, "Gemm(x, rand(3, 9000)) + 2.0"),
+    stays(EARLIER, "a, b = Split(x @ rand(3, 4) / 3.0, [2, 2], axis=1, n=2); a * 3.0, QuantizeLinear(b, 0.1)"),
+    fires(
+        EARLIER,
+        "a, b = Split(x @ rand(4, 8), [4, 4], axis=1, n=2); (a @ b) * 0.5",
+        "MatMul Split MatMul",
+        x="float[4,4]",
+    ),
+    stays("merge_affine_chain", "(x + 2.0) * rand(9000) + 3.0", x="float[1,9000]"),
+    stays("fold_into_later_conv", "Conv(x + 2.0, rand(9000, 2, 1))", x="float[1,2,1]"),
+    stays("fold_into_later_conv", "Conv(x * 2.0, [[[math.inf]]], rand(1))", x="float[1,1,4]"),
+    stays("fold_into_later_matmul", "Gemm(x + 2.0, rand(3, 9000))"),
+    stays(EARLIER, "x * 1e30 * 1e30 * 1e-30"),
+    stays(EARLIER, "x * 1e-30 * 1e-30 * 1e30"),
 ]
 
 test_affine = checking(CASES)

@@ -18,6 +18,7 @@ CASES = [
     fires("fuse_softmax", SOFTMAX.format(2, -1), "Softmax", x=CUBE, opset=11),
     stays("fuse_softmax", SOFTMAX.format(1, 1), x=CUBE, opset=11),
     stays("fuse_softmax", SOFTMAX.format(1, 2), x=CUBE, opset=11),
+    stays("fuse_hard_sigmoid", "Clip(x + 1e7 - 1e7, 0.0, 1.0)"),
 ]
 
 test_composites = checking(CASES)

@@ -35,6 +35,8 @@ CASES = [
     stays("compute_table_ahead", "Gather(rand(3, 4), i) + rand(2, 4)", i="int64[B,2]"),
     stays("compute_table_ahead", "Cast(Gather(f16(rand(300, 8)), i), to=FLOAT)", i=IDS),
     stays("compute_table_ahead", "w = rand(300, 8); Exp(Gather(w, i)), Gather(w, i + 1)", i=IDS),
+    stays("swap_where_of_not", "1.0 / Where(Not(Less(x, 0.0)), x, x * 0.0)"),
+    stays("fuse_mean", "ReduceSum(x, [1]) * 0.33333334", x="double[N,3]"),
 ]
 
 test_elementwise = checking(CASES)

@@ -113,6 +113,16 @@ CASES = [
     stays("split_to_constructed_sequence", "SequenceAt(SplitToSequence(x, 2), 0)"),
     fires("resolve_optional", "o = Optional(x); Relu(OptionalGetElement(o)), OptionalHasElement(o)", "Relu"),
     stays("resolve_optional", "(optional(float[3]) o) => (bool y) {y = OptionalHasElement(o)}", feeds=[{"o": None}]),
+    fires(
+        "split_to_constructed_sequence",
+        "SequenceAt(SplitToSequence(Squeeze(x), [1, 2], axis=-1), 1)",
+        "Squeeze Split",
+    ),
+    stays("split_to_constructed_sequence", "SequenceAt(SplitToSequence(x, 1, axis=1, keepdims=0), 1)"),
+    stays("expand_later", "Div(6, Expand(i * 0, Shape(x)))", i="int64[1]", x="float[N]"),
+    stays("remove_expand_before_broadcast", "x ** Expand(3.0, Shape(x))"),
+    stays("cancel_transposes", "e = Exp(x); Transpose(e + Transpose(e))", x="float[N,N]"),
+    stays("cancel_transposes", "e = Exp(x); t = Transpose(e); Where(Less(t, e), t, 0.5)", x="float[N,N]"),
 ]
 
 test_movement = checking(CASES)

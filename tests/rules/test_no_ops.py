@@ -67,6 +67,7 @@ CASES = [
     fires("remove_overwritten_data", "Relu(ScatterND(x, [[0], [1]], -x))", "Neg Relu", x="float[2,3]"),
     stays("remove_overwritten_data", "Relu(ScatterND(x, [[1], [0]], -x))", x="float[2,3]"),
     stays("remove_overwritten_data", "Relu(ScatterND(x, [[0], [1]], Exp(x), reduction='add'))", x="float[2,3]"),
+    stays("remove_decided_where", "1.0 / Where(True, x * 0.0, x)"),
 ]
 
 test_no_ops = checking(CASES)

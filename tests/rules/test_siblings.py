@@ -41,6 +41,11 @@ CASES = [
         x=IMAGE,
     ),
     stays("batch_pooled_branches", GATE + "gate(x * gate(x))", x=IMAGE),
+    stays(
+        "add_biases_before_split",
+        "a, b, c = Split(x, [1, 1, 9000], axis=1, n=3); a + rand(1), b + rand(1), c",
+        x="float[1,9002]",
+    ),
 ]
 
 test_siblings = checking(CASES)

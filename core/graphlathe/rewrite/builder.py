@@ -9,7 +9,7 @@ import numpy as np
 
 from graphlathe.analysis.evaluate import evaluate
 from graphlathe.analysis.op_kinds import COMMUTATIVE
-from graphlathe.analysis.purity import QUANTIZATION_MARKS, is_pure
+from graphlathe.analysis.purity import QUANTIZATION_MARKS, holds_kept_values, is_pure
 from graphlathe.analysis.runtime import has_kernel
 from graphlathe.ir import Array, Graph, Node, Operator, Tensor, Value, dtypes, find_operator
 from graphlathe.ir.attributes import attribute_key
@@ -30,6 +30,9 @@ class Builder(Editor):
         super().__init__(graph, context)
         self.steps: list[str] = []
         """The insert-time steps taken since the driver last counted them."""
+        self.further: dict[Value, Value] = {}
+        """What a rule wants replaced besides its root's outputs. The driver does so, if it accepts the result."""
+        self.new_constants: list[Value] = []
         # A body has its own small constants, where every runtime's shape inference finds them.
         weights = [
             value for value in graph.captures if value.const and value.const.nbytes >= SMALL_BYTES and value.users
@@ -59,6 +62,7 @@ class Builder(Editor):
         if value is None:
             value = Value().hold(content)
             self.graph.initializers[value] = None
+            self.new_constants.append(value)
             self.release([value])
             if is_mergeable:
                 self.constants[content] = value
@@ -150,7 +154,7 @@ class Builder(Editor):
         """An earlier node that computes the same. Without one, this node is listed for later ones to find."""
         if self.twins.get(node.key) is node or node.op in _NEVER_MERGED or MERGE_TWINS not in self.context.enabled:
             return None
-        if not is_pure(node, self.context.model) or any(body.kept for body in node.bodies):
+        if not is_pure(node, self.context.model) or holds_kept_values(node):
             return None
         inputs = node.inputs
         while inputs and not inputs[-1]:

@@ -4,7 +4,7 @@ import heapq
 import itertools
 from collections.abc import Collection, Iterable
 
-from graphlathe.analysis.purity import is_understood
+from graphlathe.analysis.purity import holds_kept_values, is_understood
 from graphlathe.analysis.sensitivity import spread
 from graphlathe.ir import Graph, Node, Tensor, Value
 from graphlathe.ir.order import producers
@@ -100,9 +100,11 @@ class Editor:
 
     def _is_dead(self, node: Node) -> bool:
         is_unread = node in self.graph.nodes and not any(output.users for output in node.outputs)
-        if node.bodies and any(graph.kept for body in node.bodies for graph in body.with_bodies()):
-            return False
-        return is_unread and is_understood(node, self.context.model)
+        return is_unread and self.may_drop(node)
+
+    def may_drop(self, node: Node) -> bool:
+        """Whether nothing but its outputs speaks for the node."""
+        return is_understood(node, self.context.model) and not holds_kept_values(node)
 
     def erase(self, node: Node) -> None:
         self.release(node.inputs)

@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from graphlathe.analysis.evaluate import evaluate
 from graphlathe.analysis.kernels import fill_value
 from graphlathe.analysis.parameters import static_shape
 from graphlathe.analysis.purity import QUANTIZATION_MARKS, is_pure
-from graphlathe.analysis.shapes.table import broadcast_shapes
 from graphlathe.ir import Node, Tensor, Value, dtypes
 from graphlathe.rewrite.registry import Family
 
@@ -55,11 +56,11 @@ def merge_broadcasts(node: Node, build: Builder) -> Value | None:
     first, second = inner.inputs[-1].items, target.items
     if (sizes := static_shape(node.output)) is not None:
         target = build.const(sizes)
-    elif inner.inputs[-1].const and target.const:
-        both = broadcast_shapes(
-            [tuple(value.const.array().tolist()) for value in (inner.inputs[-1], target) if value.const]
-        )
-        target = build.const([dim for dim in both or () if isinstance(dim, int)])
+    elif (earlier := inner.inputs[-1].const) and (later := target.const):
+        try:
+            target = build.const(np.broadcast_shapes(earlier.array().tolist(), later.array().tolist()))
+        except ValueError:
+            return None  # its branch may never run
     elif first is not None and tuple(first.flat) == shape:
         return node.inputs[0]
     elif inner.inputs[-1] is not target and (second is None or tuple(second.flat) != shape):

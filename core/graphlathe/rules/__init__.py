@@ -5,7 +5,9 @@ from importlib import import_module
 _MODULES = (
     "no_ops",
     "cleanup",
-    "control_flow",
+    "branches",
+    "loops",
+    "unrolling",
     "shapes",
     "reshapes",
     "transposes",

@@ -2,11 +2,14 @@
 
 import math
 
+import numpy as np
+
 from graphlathe.analysis.parameters import reduced_axes
 from graphlathe.ir import Node, Value
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.registry import Family
 from graphlathe.rules.patterns import as_clamp, as_linear, factors, is_near, orders, same_shape
+from graphlathe.rules.weights import is_modest
 
 rule = Family("composites")
 
@@ -32,7 +35,7 @@ def fuse_hard_sigmoid(node: Node, build: Builder) -> Value | None:
     ):
         return None
     x, alpha, beta = clamp.x, scale, 0.0
-    while len(x.users) == 1 and (inner := as_linear(x.producer)):
+    while len(x.users) == 1 and (inner := as_linear(x.producer)) and is_modest(np.asarray(inner.shift), x.dtype):
         x, alpha, beta = inner.x, alpha * inner.scale, beta + alpha * inner.shift
     if x is clamp.x or not (1e-6 < abs(alpha) < 1e6 and abs(beta) < 16):
         return None

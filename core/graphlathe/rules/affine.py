@@ -6,6 +6,7 @@ import numpy as np
 
 from graphlathe.analysis.parameters import pad_widths, scalar
 from graphlathe.ir import Array, Node, Value
+from graphlathe.ir.dim import at_least
 from graphlathe.ir.graph import ABSENT
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.registry import Family
@@ -138,7 +139,11 @@ def fold_pad(node: Node, build: Builder) -> Value | None:
     if node.op != "Conv":
         # A pool refuses a window of nothing but padding, and an empty input.
         fits = all(amount < size for amount, size in zip(pads, node.attr("kernel_shape") * 2, strict=True))
-        if not fits or max(node.attr("dilations") or [1]) > 1:
+        shape = pad.inputs[0].shape
+        is_filled = shape is not None and all(
+            width == (0, 0) or at_least(dim, 1) for dim, width in zip(shape, widths, strict=True)
+        )
+        if not (fits and is_filled) or max(node.attr("dilations") or [1]) > 1:
             return None
     if node.op == "AveragePool":
         if _has_padding(node) and not node.attr("count_include_pad"):

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphlathe.analysis.op_kinds import RESHAPES
 from graphlathe.analysis.parameters import axis_of, perm_of
+from graphlathe.analysis.sensitivity import QUANTIZED
 from graphlathe.ir import Array, Node, Shape, Value, dtypes
 from graphlathe.ir.dim import product
 from graphlathe.ir.graph import ABSENT
@@ -68,6 +69,8 @@ def absorbed(affine: Affine, build: Builder, steps: int = _FURTHEST) -> Value | 
         return x
     if node is None or steps == 0 or sum(x.users.values()) != 1 or node.op not in _ABSORBERS:
         return None
+    if x.sensitivity & QUANTIZED:  # through another part of a Split
+        return None
     return _ABSORBERS[node.op](node, affine, build, steps - 1)
 
 
@@ -81,7 +84,7 @@ def _new_weights(
 ) -> tuple[Value, Value] | None:
     """The node's second and third input, its weight and bias, once they have taken a scale and a shift."""
     weight, bias = node.inputs[1], node.input(2)
-    if bias and not (bias.const and (bias.rank == 1 or may_rewrite(build, bias, [node]))):
+    if bias and not bias.const:
         return None
     new_bias = narrowed((wide(bias) if bias else 0) * scale + shift, affine.x.dtype)
     if new_bias is None or (bias and bias.const and new_bias.size > max(bias.const.size, scale.size, shift.size)):
@@ -189,10 +192,9 @@ def _across_split(node: Node, affine: Affine, build: Builder, steps: int) -> Val
     if new is None:
         return None
     results = dict(zip(node.outputs, build.remake(node, new), strict=True))
-    for value in node.outputs:
-        if value is not affine.x:
-            build.replace(value, results[value])
-    return results[affine.x]
+    own = results.pop(affine.x)
+    build.further |= results
+    return own
 
 
 def _across_affine(node: Node, affine: Affine, build: Builder, steps: int) -> Value | None:

@@ -12,7 +12,7 @@ from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.dim import product
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.registry import Family
-from graphlathe.rules.patterns import as_clamp, as_linear, may_flip_zero, number_in, orders
+from graphlathe.rules.patterns import as_clamp, as_linear, may_bypass_where, may_flip_zero, number_in, orders
 
 rule = Family("elementwise")
 movement = Family("movement")
@@ -54,7 +54,8 @@ def merge_clamps(node: Node, build: Builder) -> Value | None:
 def swap_where_of_not(node: Node, build: Builder) -> Value | None:
     """Where(Not(c), x, y) = Where(c, y, x)"""
     condition, x, y = node.inputs
-    return build.like(node, negation.inputs[0], y, x) if (negation := condition.made_by("Not")) else None
+    negation = condition.made_by("Not")
+    return build.like(node, negation.inputs[0], y, x) if negation and may_bypass_where(node) else None
 
 
 @rule("Log", exact=False)
@@ -95,18 +96,19 @@ def fuse_mean(node: Node, build: Builder) -> Value | None:
     if not (linear and total and (axes := reduced_axes(total)) and (shape := total.inputs[0].shape)):
         return None
     count = product(shape[axis] for axis in axes)
-    if (
-        not isinstance(count, int)
-        or abs(linear.scale * count - 1) > 1e-7
-        or not build.can("ReduceMean", linear.x.dtype)
-    ):
+    dtype = linear.x.dtype
+    tolerance = 1e-15 if dtype == dtypes.DOUBLE else 1e-7
+    if not (isinstance(count, int) and abs(linear.scale * count - 1) <= tolerance and build.can("ReduceMean", dtype)):
         return None
     return build.op("ReduceMean", total.inputs[0], axes=axes, keepdims=total.attr("keepdims"))
 
 
-def _unexpanded(value: Value, build: Builder) -> Value | None:
+def _unexpanded(node: Node, value: Value, build: Builder) -> Value | None:
+    """What an operand is a broadcast of, if the node does the same with that."""
     maker = value.made_by("Expand", "ConstantOfShape")
-    if maker is None:
+    # A zero that is expanded to nothing does not fail as a divisor, and a single exponent is rounded in another way.
+    is_delicate = node.op == "Pow" or (node.op in ("Div", "Mod") and value.dtype not in dtypes.FLOATS)
+    if maker is None or (is_delicate and value is node.inputs[1]):
         return None
     return maker.inputs[0] if maker.op == "Expand" else build.const(np.asarray(fill_value(maker)))
 
@@ -117,7 +119,7 @@ def remove_expand_before_broadcast(node: Node, build: Builder) -> Value | None:
     if node.output.shape is None or (node.op in ("Max", "Mean", "Min", "Sum") and build.opset < 8):
         return None
     for index, value in enumerate(node.inputs):
-        if small := _unexpanded(value, build):
+        if small := _unexpanded(node, value, build):
             operands = [*node.inputs[:index], small, *node.inputs[index + 1 :]]
             if broadcast_shapes([operand.shape for operand in operands]) == node.output.shape:
                 return build.like(node, *operands)
@@ -131,7 +133,7 @@ def expand_later(node: Node, build: Builder) -> Value | None:
     maker = varying[0].made_for_one_by("Expand", "ConstantOfShape") if len(set(varying)) == 1 else None
     if maker is None or any(value.const.size > 1 for value in node.inputs if value.const):
         return None
-    if not build.can("Expand", node.output.dtype) or not (small := _unexpanded(maker.output, build)):
+    if not build.can("Expand", node.output.dtype) or not (small := _unexpanded(node, maker.output, build)):
         return None
     result = build.like(node, *(small if value is maker.output else value for value in node.inputs))
     return build.op("Expand", result, maker.inputs[-1])

@@ -21,6 +21,8 @@ def cancel_across(root: Node, build: Builder, ops: Collection[str]) -> Value | N
         return None
     inside = {value for node in region for value in node.outputs}
     entries = {value: None for node in region for value in _data(node) if value not in inside}
+    if any((flip := value.made_by("Transpose")) and flip.inputs[0] in inside for value in entries):
+        return None  # the region meets itself in another layout, so that Transpose stays whatever we do
     exits = [value for node in region for value in node.outputs if not region.keys() >= value.users.keys()]
     costs = [_entry_cost(value, region, perm, build) for value in entries]
     if None in costs or sum(filter(None, costs)) + sum(_exit_cost(value, region, perm) for value in exits) >= 0:
@@ -38,7 +40,7 @@ def cancel_across(root: Node, build: Builder, ops: Collection[str]) -> Value | N
     result = moved[root.inputs[0]]
     for value in exits:
         if value.users.keys() - region.keys() - {root}:
-            build.replace(value, transposed(build, moved[value], inverse(perm)))
+            build.further[value] = transposed(build, moved[value], inverse(perm))
     return result
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from graphlathe.analysis.op_kinds import ELEMENTWISE
 from graphlathe.analysis.parameters import axis_of
 from graphlathe.ir import Node, Tensor, Value, dtypes
+from graphlathe.ir.graph import ABSENT
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.insertion import freed_bytes
 from graphlathe.rewrite.registry import Family
@@ -41,7 +42,7 @@ def one_hot_as_gather(node: Node, build: Builder) -> Value | None:
 
 
 @rule("Gather")
-def compute_table_ahead(node: Node, build: Builder) -> Value | None:
+def compute_table_ahead(node: Node, build: Builder) -> list[Value] | None:
     """f(Gather(table, i)) = Gather(f(table), i), for any run of elementwise ops on a small table"""
     table, indices = node.inputs
     tensor = table.const
@@ -60,9 +61,8 @@ def compute_table_ahead(node: Node, build: Builder) -> Value | None:
         if (computed := build.compute(step, operands)) is None:
             return None
         tables[step.output] = computed
-    lookup = build.like(node, build.const(tables[result]))
-    build.replace(result, lookup)
-    return lookup  # for the Gather's own readers, which are all dead now
+    build.further[result] = build.like(node, build.const(tables[result]))
+    return [ABSENT]  # the Gather goes with its readers
 
 
 def _trimmed(value: Value, row_rank: int) -> Tensor | None:

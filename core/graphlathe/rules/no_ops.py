@@ -10,7 +10,7 @@ from graphlathe.ir import Endpoint, Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.registry import Family
-from graphlathe.rules.patterns import leaves_shape, may_flip_zero, orders, same_shape, uniform
+from graphlathe.rules.patterns import leaves_shape, may_bypass_where, may_flip_zero, orders, same_shape, uniform
 from graphlathe.rules.views import reshaped
 
 rule = Family("no-ops")
@@ -38,9 +38,8 @@ def remove_dropout(node: Node, build: Builder) -> Value | None:
 def remove_cast(node: Node, build: Builder) -> Value | None:
     """Cast(x) = x, if x has that type"""
     x = node.inputs[0]
-    return (
-        x if x.dtype == node.output.dtype and not dtypes.NAMES[x.dtype].startswith("float8") else None
-    )  # these saturate
+    saturates = dtypes.NAMES[x.dtype].startswith("float8")
+    return x if x.dtype == node.output.dtype and not saturates else None
 
 
 @rule("Expand", "Flatten", "Reshape", "Squeeze", "Tile")
@@ -180,7 +179,7 @@ def remove_decided_where(node: Node, build: Builder) -> Value | None:
     condition, x, y = node.inputs
     decided = True if x is y else uniform(condition)
     chosen = x if decided else y
-    return chosen if decided is not None and same_shape(chosen, node.output) else None
+    return chosen if decided is not None and same_shape(chosen, node.output) and may_bypass_where(node) else None
 
 
 @rule("ScatterND")

@@ -53,6 +53,11 @@ def may_flip_zero(node: Node) -> bool:
     return not node.output.sensitivity & ZERO_SIGN
 
 
+def may_bypass_where(node: Node) -> bool:
+    """onnxruntime's Where turns -0 into 0 on one side only."""
+    return node.output.dtype not in dtypes.FLOATS or may_flip_zero(node)
+
+
 def number_in(value: Value, x: Value) -> float | None:
     """The one number in a constant that broadcasts against x without changing its shape."""
     return scalar(value) if value.const and len(value.const.shape) <= (x.rank or 0) else None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphlathe.analysis.parameters import axis_of, scalar
+from graphlathe.analysis.parameters import scalar
 from graphlathe.ir import Node, Value
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.registry import Family
@@ -59,8 +59,10 @@ def concat_constructed_sequence(node: Node, build: Builder) -> Value | None:
 @rule("SplitToSequence")
 def split_to_constructed_sequence(node: Node, build: Builder) -> Value | None:
     """SplitToSequence(x) = SequenceConstruct(Split(x)), if the parts are known and only read one by one"""
-    x, axis, split = node.inputs[0], axis_of(node), node.input(1)
-    size = x.shape[axis] if x.shape and axis is not None else None
+    x, axis, split = node.inputs[0], node.attr("axis"), node.input(1)
+    size = x.shape[axis] if x.shape else None
+    if split.rank == 0 and not node.attr("keepdims"):
+        return None  # onnxruntime then drops the axis, unlike the specification
     if (split and not split.const) or not build.can("Split", x.dtype):
         return None
     if not all(user.op == "SequenceAt" and user.inputs[1].const for user in node.output.users):

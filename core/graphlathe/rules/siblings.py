@@ -7,6 +7,7 @@ import numpy as np
 from graphlathe.analysis.parameters import axis_of, perm_of
 from graphlathe.analysis.sensitivity import QUANTIZED
 from graphlathe.ir import Node, Value, dtypes
+from graphlathe.ir.graph import ABSENT
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.registry import Family
 from graphlathe.rules.patterns import orders, same_shape
@@ -40,9 +41,7 @@ def _merge(node: Node, group: list[Node], build: Builder) -> Value:
     weights = [user.inputs[1].const.array() for user in group if user.inputs[1].const]
     product = build.op("MatMul", node.inputs[0], np.concatenate(weights, 1))
     parts = _split(build, product, (product.rank or 0) - 1, [weight.shape[1] for weight in weights])
-    for user, part in zip(group, parts, strict=True):
-        if user is not node:
-            build.replace(user.output, part)
+    build.further |= {user.output: part for user, part in zip(group, parts, strict=True)}
     return parts[group.index(node)]
 
 
@@ -88,10 +87,9 @@ def _sizes(node: Node) -> tuple[int, list[int]] | None:
 
 def _hand_over(build: Builder, readers: Sequence[Node | None], parts: Sequence[Value]) -> list[Value]:
     """Replace each part's old reader by the new part. Only parts without such a reader are still read themselves."""
-    for reader, part in zip(readers, parts, strict=True):
-        if reader:
-            build.replace(reader.output, part)
-    return list(parts)
+    pairs = list(zip(readers, parts, strict=True))
+    build.further |= {reader.output: part for reader, part in pairs if reader}
+    return [ABSENT if reader else part for reader, part in pairs]
 
 
 @rule("Split")

@@ -75,10 +75,9 @@ def slices_as_split(node: Node, build: Builder) -> Value | None:
         parts[by_start[end][0]] = length
     if end != x.shape[axis] or len(parts) < 2 or node not in parts:
         return None
-    results = dict(zip(parts, build.multi("Split", len(parts), x, axis=axis, split=list(parts.values())), strict=True))
-    for sibling in parts.keys() - {node}:
-        build.replace(sibling.output, results[sibling])
-    return results[node]
+    results = build.multi("Split", len(parts), x, axis=axis, split=list(parts.values()))
+    build.further |= {part.output: result for part, result in zip(parts, results, strict=True)}
+    return build.further[node.output]
 
 
 @rule("Concat")

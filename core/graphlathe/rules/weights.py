@@ -14,6 +14,7 @@ from graphlathe.rules.patterns import leaves_shape, orders
 AFFINE_OPS = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
 _ONE, _ZERO = np.ones(()), np.zeros(())
 _MOST_COEFFICIENTS = 1 << 20
+_EXTREME = 2.0**60
 _LARGEST_SHIFT = {dtypes.FLOAT16: 8, dtypes.FLOAT: 256, dtypes.DOUBLE: 1 << 16}
 
 
@@ -38,12 +39,15 @@ class Affine(NamedTuple):
         scale, shift = np.asarray(self.scale * outer.scale), np.asarray(carried + outer.shift)
         if max(scale.size, shift.size) > max(array.size for array in (*self[1:], *outer[1:])):
             return None
-        return Affine(self.x, scale, shift) if is_modest(carried, self.x.dtype) else None
+        size, growth = np.abs(self.scale), np.abs(outer.scale)
+        # The first step may overflow or flush to zero, and the second would not bring that back.
+        undoes_extreme = ((size > _EXTREME) & (growth < 1)) | ((size > 0) & (size < 1 / _EXTREME) & (growth > 1))
+        return Affine(self.x, scale, shift) if is_modest(carried, self.x.dtype) and not undoes_extreme.any() else None
 
     def along(self, axis: int) -> tuple[Array, Array] | None:
         """Scale and shift as vectors or single numbers, if they vary along this axis alone."""
         rank = self.x.rank
-        if axis >= 0 and rank is None:
+        if axis >= 0 and (rank is None or axis >= rank):
             return None
         from_end = axis if axis < 0 else axis - (rank or 0)
         for array in (self.scale, self.shift):
@@ -65,15 +69,14 @@ def wide(value: Value) -> Array:
 def as_affine(node: Node | None) -> Affine | None:
     if node is None or node.op not in AFFINE_OPS or node.output.dtype not in dtypes.FLOATS:
         return None
-    with np.errstate(all="ignore"):
-        affine = _batch_norm(node) if node.op == "BatchNormalization" else _arithmetic(node)
+    affine = _batch_norm(node) if node.op == "BatchNormalization" else _arithmetic(node)
     return affine if affine and np.isfinite(affine.scale).all() and np.isfinite(affine.shift).all() else None
 
 
 def _arithmetic(node: Node) -> Affine | None:
     a, b = node.inputs
     for x, other in [(a, b), (b, a)] if node.op == "Sub" else orders(node):
-        if other.const and other.const.size <= _MOST_COEFFICIENTS and leaves_shape(x, other, node.output):
+        if other.const and 0 < other.const.size <= _MOST_COEFFICIENTS and leaves_shape(x, other, node.output):
             c = wide(other)
             if node.op in ("Mul", "Div"):
                 return Affine(x, c if node.op == "Mul" else np.asarray(1 / c), _ZERO)
@@ -110,7 +113,8 @@ def scaled(weight: Array, scale: Array, dtype: int) -> Array | None:
 
 
 def narrowed(array: Array, dtype: int) -> Array | None:
-    return scaled(np.asarray(array), _ONE, dtype)
+    """Computed numbers in their type. An infinity among their terms may have turned them into NaN."""
+    return None if np.isnan(array).any() else scaled(np.asarray(array), _ONE, dtype)
 
 
 def may_rewrite(build: Builder, weight: Value, readers: Iterable[Node]) -> bool:
