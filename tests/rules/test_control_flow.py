@@ -18,6 +18,7 @@ STACKED = {"results": "float[N,3] s2, float[N,3] row"}
 SCAN = "Scan <num_scan_inputs = 1, {} "
 SCAN += "body = step (float[3] s, float[3] row) => (float[3] s2, float[3] a, float[3] b) {{ {} }}> (v, x)"
 SCAN_WEIGHTS = {"v": np.float32([1, 2, 3])}
+KEPT = "k = Exp(x) r = Neg(k)"
 LOOKUP = "g = Gather(x, k) s2 = Add(s, g)"
 PAIR = "p, q = If (flag) <then_branch = a () => (float[N,3] u, float[N,3] v) {{ u = Exp(x) v = {} }}, "
 PAIR += "else_branch = b () => (float[N,3] u, float[N,3] v) {{ u = Tanh(x) v = Identity(x) }}> "
@@ -132,6 +133,41 @@ CASES = [
     fires("inline_functions", "y = " + loop("s2 = local.Inner (s)"), "Loop{LeakyRelu}", functions=FUNCTIONS),
     fires("inline_functions", CALLS, "Inner Mul Exp Inner Mul Inner", functions=FUNCTIONS, options={"keep": ["Inner"]}),
     stays("inline_functions", CALLS, functions=FUNCTIONS, options={"functions": "keep"}),
+    stays("remove_if_outputs", "y = Neg(x) u = " + branch("flag", KEPT, "r = Neg(x)"), options={"keep": ["k"]}),
+    stays(
+        "remove_unchanging_loop_values",
+        "y = " + loop("u = " + branch("flag", KEPT, "r = Neg(x)") + " s2 = Identity(s)"),
+        options={"keep": ["k"]},
+    ),
+    fires(
+        "hoist_invariants",
+        "y, z, dims = "
+        + loop(
+            "s2 = Neg(s) row = Exp(x) h = Shape(s)",
+            results="float[N,3] s2, float[N,3] row, int64[2] h",
+        ),
+        "Exp Loop{Neg Identity Shape}",
+        outputs="float[N,3] y, float[?,N,3] z, int64[?,2] dims",
+    ),
+    fires(
+        "hoist_invariants",
+        "y, z = " + loop("s2 = Neg(s) h = Shape(x) row = Gather(h, k)", results="float[N,3] s2, int64 row"),
+        "Loop{Neg}",
+        outputs="float[N,3] y, int64[?] z",
+        k=1,
+    ),
+    stays(
+        "share_shapes",
+        "e = Exp(x) y, z = If (flag) <then_branch = a () => (float[N,3] u, int64[2] v) { u = Cos(e) v = Shape(x) }, "
+        "else_branch = b () => (float[N,3] u, int64[2] v) { u = Sin(e) v = Shape(x) }>",
+        outputs="float[N,3] y, int64[2] z",
+    ),
+    stays(
+        "merge_broadcasts",
+        "c = Less(n, zero) u = Squeeze(x) y = " + branch("c", "q = Expand(u, a) r = Expand(q, b)", "r = Neg(x)"),
+        a=[2, 3],
+        b=[4, 3],
+    ),
 ]
 
 test_control_flow = checking(CASES)

@@ -3,8 +3,15 @@
 from collections.abc import Callable, Hashable
 
 from graphlathe.analysis.sensitivity import mark_graph
-from graphlathe.ir import Graph, order
-from graphlathe.passes.captures import PRUNE_CAPTURES, SHARE_WEIGHTS, note_sharing, prune_captures, share_weights
+from graphlathe.ir import Graph, Node, order
+from graphlathe.passes.captures import (
+    PRUNE_CAPTURES,
+    SHARE_WEIGHTS,
+    copy_results,
+    note_sharing,
+    prune_captures,
+    share_weights,
+)
 from graphlathe.passes.memo import Memo
 from graphlathe.report import MemoUse
 from graphlathe.rewrite.context import Context
@@ -12,6 +19,14 @@ from graphlathe.rewrite.editor import Editor
 from graphlathe.rules.control_flow import rule
 
 BODIES = rule.step("optimize_bodies", "The whole pipeline runs on each body and kept function, to any depth", "pass")
+
+
+def _refresh(node: Node, editor: Editor) -> None:
+    """Bring up to date what the node's bodies know of the outside."""
+    if PRUNE_CAPTURES in editor.context.enabled:
+        prune_captures(node, editor)
+    editor.context.inference.node(node)
+    note_sharing(node)
 
 
 class Bodies:
@@ -31,17 +46,16 @@ class Bodies:
         for node in [
             node for node in graph.nodes if node.bodies and node.op == node.operator.key and node.operator.schema
         ]:
-            if PRUNE_CAPTURES in context.enabled:
-                prune_captures(node, editor)
-            context.inference.node(node)
-            note_sharing(node)
+            _refresh(node, editor)
             names = [name for name, value in node.attrs.items() if isinstance(value, Graph)]
             changed = [
                 body for name in names if self._visit(body := node.attrs[name], f" in {name} of {node}{place}", context)
             ]
             if changed:
                 context.inference.node(node)
-                note_sharing(node)
+                for body in changed:
+                    copy_results(body)
+                _refresh(node, editor)
                 self._settled |= {body: self.memo.key(body, context) for body in changed}
         editor.sweep()
         if graph is context.model.graph:

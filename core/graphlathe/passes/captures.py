@@ -2,7 +2,9 @@
 
 from collections import Counter
 
-from graphlathe.ir import Graph, Node, Tensor, Value
+from graphlathe.ir import Graph, Node, Tensor, Value, find_operator
+from graphlathe.ir.census import copied_endpoints, is_cheap_to_repeat
+from graphlathe.ir.numbering import Numbering
 from graphlathe.ir.tensor import SMALL_BYTES
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
@@ -61,6 +63,22 @@ def prune_captures(node: Node, editor: Editor) -> None:
             body.captures = [body.captures[position] for position in places.values()]
         editor.set_inputs(node, [*operands, *places])
         editor.context.fired[PRUNE_CAPTURES] += 1
+
+
+def copy_results(body: Graph) -> None:
+    """Make the copies that a file needs for a body's results, so that the body is laid out as it would be read back."""
+    copies: dict[str, Value] = {}
+    for endpoint in copied_endpoints(body):
+        value = endpoint.value
+        if not is_cheap_to_repeat(value):
+            node = Node(find_operator("", "Identity", body.opset), [value], {})
+            node.outputs = [copies.setdefault(endpoint.name, Value(endpoint.name, node))]
+            body.nodes[node] = None
+        elif value.const and value in body.captures:
+            body.initializers[copies.setdefault(endpoint.name, Value(endpoint.name).hold(value.const))] = None
+    for endpoint in body.endpoints:
+        endpoint.set_inputs([copies.get(endpoint.name, endpoint.value)])
+    Numbering(body).reorder()
 
 
 def note_sharing(node: Node) -> None:
