@@ -19,6 +19,8 @@ SCAN = "Scan <num_scan_inputs = 1, {} "
 SCAN += "body = step (float[3] s, float[3] row) => (float[3] s2, float[3] a, float[3] b) {{ {} }}> (v, x)"
 SCAN_WEIGHTS = {"v": np.float32([1, 2, 3])}
 KEPT = "k = Exp(x) r = Neg(k)"
+SIGNED = "m = Mul(x, nil) p = Add(m, nil) r = Div(one, p)"
+QUANTIZED = "m = MatMul(x, w) p = Add(m, x) q = QuantizeLinear(p, one) "
 LOOKUP = "g = Gather(x, k) s2 = Add(s, g)"
 PAIR = "p, q = If (flag) <then_branch = a () => (float[N,3] u, float[N,3] v) {{ u = Exp(x) v = {} }}, "
 PAIR += "else_branch = b () => (float[N,3] u, float[N,3] v) {{ u = Tanh(x) v = Identity(x) }}> "
@@ -168,6 +170,14 @@ CASES = [
         a=[2, 3],
         b=[4, 3],
     ),
+    stays("remove_added_zero", "y = " + branch("go", SIGNED, "r = Neg(x)"), nil=np.float32(0)),
+    stays(
+        "remove_added_zero",
+        "y = " + branch("go", "r = " + branch("go", SIGNED, "r = Neg(x)").replace(" r", " q"), "r = Neg(x)"),
+        nil=np.float32(0),
+    ),
+    stays("fuse_gemm", "y = " + branch("go", QUANTIZED + "r = DequantizeLinear(q, one)", "r = Neg(x)")),
+    stays("fuse_gemm", "y = " + loop(QUANTIZED + "e = DequantizeLinear(q, one) s2 = Add(s, e)")),
 ]
 
 test_control_flow = checking(CASES)

@@ -23,7 +23,7 @@ def mark_graph(graph: Graph, model: Model) -> None:
         endpoint.value.sensitivity = graph.sensitivity
     for node in reversed(graph.nodes):
         if inner := node.bodies or ([callee] if (callee := model.callee(node)) else []):
-            flags = _mark_inner(node, list(inner), model)
+            flags = mark_inner(node, list(inner), model)
             for value in filter(None, node.inputs):
                 value.sensitivity |= flags
         else:
@@ -49,7 +49,8 @@ def _of_outputs(node: Node) -> int:
     return flags
 
 
-def _mark_inner(node: Node, graphs: list[Graph], model: Model) -> int:
+def mark_inner(node: Node, graphs: list[Graph], model: Model) -> int:
+    """Mark a node's bodies or the function it calls, and return what they demand of its inputs."""
     flags = _of_outputs(node)
     for graph in graphs:
         wanted = flags if node.bodies else flags | graph.sensitivity

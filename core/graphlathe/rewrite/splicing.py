@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from graphlathe.analysis.sensitivity import mark_inner, spread
 from graphlathe.ir import Graph, Node, Value, order
 from graphlathe.ir.clone import clone_node
 from graphlathe.ir.graph import ABSENT, Endpoint
@@ -35,6 +36,10 @@ def copy_node(node: Node, values: dict[Value, Value], build: Builder, prefix: st
         values[old] = new
         if new and not new.name:
             new.name = named.name
+        if new:
+            spread(new, old.sensitivity)
+    if copy.bodies:
+        mark_inner(copy, list(copy.bodies), build.context.model)
 
 
 def inline(
