@@ -24,6 +24,7 @@ format: $(VENV)/.dev
 
 openapi: $(VENV)/.runtime
 	$(BIN)/python -m graphlathe_service.web.openapi > openapi/openapi.json
+	$(BIN)/python -m graphlathe.formats.flat_schema > openapi/flat.schema.json
 
 rules: $(VENV)/.runtime
 	$(BIN)/python docs/list_rules.py > docs/rules.md

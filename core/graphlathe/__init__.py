@@ -8,10 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from graphlathe.api import Result, optimize
-    from graphlathe.errors import GraphlatheError, InvalidModel, InvalidOption, ValidationFailed
+    from graphlathe.api import Result, SplitResult, inspect, optimize, split
+    from graphlathe.errors import GraphlatheError, InvalidModel, InvalidOption, OutOfOrder, ValidationFailed
     from graphlathe.options import Options
-    from graphlathe.report import Report
+    from graphlathe.part_runner import PartRunner
+    from graphlathe.report import Inspection, Report
 
 # Importing onnxruntime otherwise starts an uploader that reports to Microsoft, and whose threads no fork survives.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -19,20 +20,26 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 __version__ = "0.1.0"
 __all__ = [
     "GraphlatheError",
+    "Inspection",
     "InvalidModel",
     "InvalidOption",
     "Options",
+    "OutOfOrder",
+    "PartRunner",
     "Report",
     "Result",
+    "SplitResult",
     "ValidationFailed",
+    "inspect",
     "optimize",
+    "split",
 ]
 
 
 def __getattr__(name: str) -> object:
     # Lazy, and lightest module first, so that the HTTP process never loads onnx or onnxruntime.
     if name in __all__:
-        for module in ("errors", "report", "options", "api"):
+        for module in ("errors", "report", "options", "part_runner", "api"):
             if found := getattr(import_module(f"graphlathe.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'graphlathe' has no attribute {name!r}")

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,38 +15,25 @@ import onnx
 from graphlathe import pipeline
 from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import scan
+from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import lay_out
-from graphlathe.options import Options
-from graphlathe.report import Report
+from graphlathe.ir import Scratch
+from graphlathe.options import InspectOptions, Options, SplitOptions
+from graphlathe.report import Inspection, Report
 from graphlathe.task import Task
 
 PathLike = str | os.PathLike[str]
+Source = PathLike | bytes | onnx.ModelProto
 Sample = PathLike | Mapping[str, Any]
 
 
-class Result:
-    """An optimized model. It owns its files until it is closed or collected."""
+class _Files:
+    """Owns a temporary folder until it is closed or collected."""
 
     def __init__(self, folder: Path, report: Report) -> None:
         self.report = report
         self._folder = folder
         self._finalizer = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-
-    def save(self, path: PathLike) -> None:
-        """Write the model, replacing any file there in one step. External data goes into `<path>.data`."""
-        target = Path(path).resolve()
-        with tempfile.TemporaryDirectory(prefix=".graphlathe-", dir=target.parent) as name:
-            staging = Path(name)
-            if len(self.report.files) == 1:
-                shutil.copyfile(self._model, staging / target.name)
-            else:  # the model names its data file
-                lay_out(read_model(scan(self._model)), target.name, "always").write(staging)
-            for file in sorted(staging.iterdir(), reverse=True):
-                file.replace(target.with_name(file.name))
-
-    def to_proto(self) -> onnx.ModelProto:
-        """The model with all its weights, in memory."""
-        return onnx.load(self._model, format="protobuf")
 
     def close(self) -> None:
         self._finalizer()
@@ -57,25 +44,75 @@ class Result:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def _model(self) -> Path:
+    def _paths(self) -> list[Path]:
         if not self._finalizer.alive:
             raise ValueError("the result is closed")
-        return self._folder / self.report.files[0].name
+        return [self._folder / file.name for file in self.report.files]
+
+
+class Result(_Files):
+    """An optimized model."""
+
+    def save(self, path: PathLike) -> None:
+        """Write the model, replacing any file there in one step. External data goes into `<path>.data`."""
+        target, [model, *data] = Path(path).resolve(), self._paths()
+        with tempfile.TemporaryDirectory(prefix=".graphlathe-", dir=target.parent) as name:
+            staging = Path(name)
+            if data:  # the model names its data file
+                lay_out(read_model(scan(model)), target.name, "always").write(staging)
+            else:
+                shutil.copyfile(model, staging / target.name)
+            for file in sorted(staging.iterdir(), reverse=True):
+                file.replace(target.with_name(file.name))
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The model with all its weights, in memory, whatever its format."""
+        with tempfile.TemporaryDirectory() as name:
+            return onnx.load(as_onnx_file(self._paths()[0], Scratch(Path(name))), format="protobuf")
+
+
+class SplitResult(_Files):
+    """The parts of a split model, and their manifest."""
+
+    def save(self, folder: PathLike) -> None:
+        """Write all files into a folder, which is made if need be. `PartRunner` runs them from there."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for path in self._paths():
+            shutil.copyfile(path, Path(folder) / path.name)
 
 
 def optimize(
-    model: PathLike | bytes | onnx.ModelProto,
-    *,
-    samples: Sample | Iterable[Sample] = (),
-    custom_op_library: PathLike | None = None,
-    **options: Any,
+    model: Source, *, samples: Sample | Iterable[Sample] = (), custom_op_library: PathLike | None = None, **options: Any
 ) -> Result:
     """Optimize and validate a model. The keywords are the fields of `Options`.
 
     Each sample is an .npz file, or a mapping from input names to arrays. Raises a `GraphlatheError` on a refusal.
     """
-    parsed = Options.parse(options)
+    return Result(*_run(model, Options.parse(options), samples, custom_op_library))
+
+
+def split(
+    model: Source,
+    parts: Sequence[Sequence[str]],
+    *,
+    samples: Sample | Iterable[Sample] = (),
+    custom_op_library: PathLike | None = None,
+    **options: Any,
+) -> SplitResult:
+    """Optimize a model, and split it into one model for each group of value names. The rest is as for `optimize`."""
+    return SplitResult(*_run(model, SplitOptions.parse(options | {"parts": parts}), samples, custom_op_library))
+
+
+def inspect(model: Source, **options: Any) -> Inspection:
+    """Describe a model without rewriting it. `search` lists the values that match a text, up to `limit`."""
+    with tempfile.TemporaryDirectory(prefix="graphlathe-") as name:
+        task = Task(_source_file(model, Path(name)), Path(name), Options(), trusted=True)
+        return pipeline.inspect(task, InspectOptions.parse(options))
+
+
+def _run(
+    model: Source, options: Options, samples: Sample | Iterable[Sample], library: PathLike | None
+) -> tuple[Path, Report]:
     folder = Path(tempfile.mkdtemp(prefix="graphlathe-"))
     try:
         with tempfile.TemporaryDirectory(dir=folder) as name:
@@ -84,18 +121,18 @@ def optimize(
             task = Task(
                 source=_source_file(model, inputs),
                 folder=folder,
-                options=parsed,
+                options=options,
                 samples=[_sample_file(sample, inputs / f"sample {n}.npz") for n, sample in enumerate(listed, 1)],
                 trusted=True,
-                custom_op_library=None if custom_op_library is None else Path(custom_op_library).absolute(),
+                custom_op_library=None if library is None else Path(library).absolute(),
             )
-            return Result(folder, pipeline.run(task))
+            return folder, pipeline.run(task)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
 
 
-def _source_file(model: PathLike | bytes | onnx.ModelProto, folder: Path) -> Path:
+def _source_file(model: Source, folder: Path) -> Path:
     if isinstance(model, str | os.PathLike):
         return Path(model)
     path = folder / "model"

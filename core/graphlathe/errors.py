@@ -38,8 +38,20 @@ class ValidationFailed(GraphlatheError):
         return str(self.args[0])
 
 
+class OutOfOrder(GraphlatheError):
+    """A part of a split model was run before its turn."""
+
+    kind = "out-of-order"
+
+
+def nearest_names(name: str, known: Iterable[str]) -> list[str]:
+    names = sorted(known)
+    containing = sorted((other for other in names if name and name.lower() in other.lower()), key=len)
+    return list(dict.fromkeys([*get_close_matches(name, names, n=3, cutoff=0.5), *containing]))[:3]
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> InvalidOption:
     """The error for a misspelled name, suggesting the nearest known ones."""
-    nearest = get_close_matches(name, list(known), n=3, cutoff=0.5)
+    nearest = nearest_names(name, known)
     suggestion = f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
     return InvalidOption(f"unknown {what} {name!r}{suggestion}")

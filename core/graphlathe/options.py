@@ -6,7 +6,7 @@ JSON and Python give real structures. Queries and flags give lists of strings, s
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from graphlathe.errors import InvalidOption, unknown_name
 
@@ -56,20 +56,59 @@ def _rule_names(given: Any) -> Any:
     return given
 
 
+def _groups(given: Any) -> Any:
+    given = _listed(given)
+    return (
+        [group.split(",") if isinstance(group, str) else group for group in given]
+        if isinstance(given, list | tuple)
+        else given
+    )
+
+
 def _level(given: Any) -> Any:
     return int(given) if isinstance(given, str) and given.lstrip("-").isdecimal() else given
 
 
 Size = Annotated[int, Field(ge=0, le=10**9)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Cuts = Annotated[list[str | None], BeforeValidator(_listed)]
 RuleNames = Annotated[list[str], BeforeValidator(_rule_names)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class Options(BaseModel):
-    """How to optimize and validate a model."""
+class _Conflict(InvalidOption):
+    """Options that do not go together."""
 
+
+class BaseOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @classmethod
+    def check_each(cls, given: Mapping[str, object]) -> None:
+        """Check some options by themselves, though more may follow."""
+        try:
+            cls.parse(given)
+        except _Conflict:
+            return
+
+    @classmethod
+    def parse(cls, given: Mapping[str, object]) -> Self:
+        """Check options from any source, raising InvalidOption with the option's name."""
+        for name in given:
+            if name not in cls.model_fields:
+                raise unknown_name("option", name, cls.model_fields)
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = first["msg"].removeprefix("Value error, ")
+            if not first["loc"]:
+                raise _Conflict(cause) from None
+            raise InvalidOption(f"option {'.'.join(map(str, first['loc']))}: {cause}") from None
+
+
+class Options(BaseOptions):
+    """How to optimize and validate a model."""
 
     level: Annotated[Literal[-2, -1, 0, 1, 2], BeforeValidator(_level)] = Field(
         default=2,
@@ -92,6 +131,8 @@ class Options(BaseModel):
     trust_value_info: bool = Field(
         default=False, description="Believe the declared shapes after ops that cannot be inferred."
     )
+    inputs: Cuts = Field(default=[], description="Cut the graph so that these values are its inputs.")
+    outputs: Cuts = Field(default=[], description="Cut the graph so that these values are its outputs.")
     keep: Names = Field(default=[], description="Values and functions that must survive under their names.")
     freeze_initializers: bool = Field(
         default=False, description="Treat initializers that are also graph inputs as constants, and drop those inputs."
@@ -116,6 +157,7 @@ class Options(BaseModel):
         description="Input shapes to validate with, as in x:1,3,224,224; naming an input again starts the next run. "
         "The model's own shapes stay as they are.",
     )
+    format: Literal["onnx", "flat", "text"] = Field(default="onnx", description="ONNX binary, flat JSON or ONNX text.")
     external_data: Literal["auto", "always", "never"] = Field(
         default="auto", description="Whether weights go into <name>.data. auto does so above 2 GB."
     )
@@ -130,15 +172,33 @@ class Options(BaseModel):
             raise ValueError("a file name has at most 240 bytes")
         return name
 
-    @classmethod
-    def parse(cls, given: Mapping[str, object]) -> Self:
-        """Check options from any source, raising InvalidOption with the option's name."""
-        for name in given:
-            if name not in cls.model_fields:
-                raise unknown_name("option", name, cls.model_fields)
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"]))
-            raise InvalidOption(f"option {place}: {first['msg'].removeprefix('Value error, ')}") from None
+    @model_validator(mode="after")
+    def _only_binaries_have_external_data(self) -> Self:
+        if self.external_data == "always" and self.format != "onnx":
+            raise ValueError(f"external_data=always needs format=onnx, not {self.format}")
+        return self
+
+
+class SplitOptions(Options):
+    """How to optimize a model, and where to split it."""
+
+    parts: Annotated[list[Annotated[list[str], Field(min_length=1)]], BeforeValidator(_groups)] = Field(
+        default=[], description="The values that each part puts out, in order. One comma-separated group a part."
+    )
+
+    @model_validator(mode="after")
+    def _suits_a_split(self) -> Self:
+        if not self.parts:
+            raise ValueError("option parts: a split needs at least one group of value names")
+        if self.outputs or self.format != "onnx":
+            raise ValueError("a split takes its outputs from `parts`, and its format is onnx")
+        return self
+
+
+class InspectOptions(BaseOptions):
+    """What to look for in a model."""
+
+    search: str = Field(
+        default="", description="List the values whose name, node name or op has this text; * is a wildcard."
+    )
+    limit: int = Field(default=100, ge=0, description="The most values to list.")

@@ -31,6 +31,31 @@ class PassReport(_Part):
     rules: dict[str, int] = Field(description="How often each rule fired.")
 
 
+class PartReport(ModelSummary):
+    file: str
+
+
+class ValueSummary(_Part):
+    name: str
+    dtype: str | None = Field(description="An element type, or sequence, map, optional and so on.")
+    shape: list[int | str | None] | None
+    op: str | None = Field(description="The op that makes it.")
+    has_default: bool
+
+
+class Inspection(ModelSummary):
+    ir_version: int
+    opsets: dict[str, int]
+    producer: str
+    metadata: dict[str, str]
+    functions: list[str]
+    inputs: list[ValueSummary]
+    outputs: list[ValueSummary]
+    values: list[ValueSummary] = Field(description="What `search` found, in order of execution.")
+    matches: int = Field(description="How many it found, of which `limit` are listed.")
+    nearest: list[str] = Field(description="If it found none: the names nearest to it.")
+
+
 class OutputComparison(_Part):
     name: str
     max_abs_error: float = Field(description="Over the elements that are finite in both models.")
@@ -75,6 +100,10 @@ class Report(_Part):
     before: ModelSummary
     after: ModelSummary
     new_op_types: list[str]
+    input_mask: list[bool] = Field(description="For each entry of `inputs`, whether the result has that input.")
+    output_mask: list[bool]
+    parts: list[PartReport] = Field(description="For a split.")
+    duplicated_bytes: int = Field(description="For a split: weights that more than one part holds, beyond one copy.")
     passes: list[PassReport]
     memo: MemoUse
     validation: Validation

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from graphlathe.options import Options
+from graphlathe.options import BaseOptions
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class OptionField:
     choices: list[str]
 
 
-def option_fields(model: type[Options] = Options) -> list[OptionField]:
+def option_fields(model: type[BaseOptions]) -> list[OptionField]:
     return [_describe(name, field) for name, field in model.model_fields.items()]
 
 

@@ -70,15 +70,16 @@ def test_node_models_stay_valid_and_right(shard):
         feed = {info.name: plain(data) for info, data in zip(case.model.graph.input, inputs, strict=False)}
         for model, fed in ((case.model, feed), with_constant_inputs(case.model, feed)):
             was_right = runs_correctly(model, fed, expected, case)
-            for level in (0, 2):
+            for options in ({"level": 0}, {"level": 2}, {"level": 0, "format": "flat"})[: 3 if fed is feed else 2]:
                 try:
-                    result, _ = optimize(model, level=level)
+                    result, _ = optimize(model, **options)
+                    assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
                     onnx.checker.check_model(result)
                 except Exception as error:
-                    faults.append(f"{case.name}, level {level}: {error!r}")
+                    faults.append(f"{case.name}, {options}: {error!r}")
                     continue
                 compared += was_right
                 if was_right and not runs_correctly(result, fed, expected, case):
-                    faults.append(f"{case.name}, level {level}, {len(fed)} inputs: wrong")
+                    faults.append(f"{case.name}, {options}, {len(fed)} inputs: wrong")
     assert not faults, "\n".join(faults)
     assert compared > 500

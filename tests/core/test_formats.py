@@ -19,7 +19,8 @@ def weighty():
     return model("Tanh(x @ rand(3, 400)) @ rand(400, 2)")
 
 
-def test_level_0_loses_nothing():
+def laden():
+    """A model with something of everything."""
     proto = parse(
         """(float[N,"?"] x, bool c, seq(float[2]) s, optional(float[2]) o) => (float[N,?] y, seq(float[2]) s2)
         <string[2] words = {"a", ""}, float[2] unused = {1, 2}, float[N,?] t> {
@@ -48,7 +49,35 @@ def test_level_0_loses_nothing():
     for node in (*graph.node, *proto.functions[0].node, *(n for a in graph.node[2].attribute for n in a.g.node)):
         if not node.domain:
             node.ClearField("domain")
-    assert optimize(proto, level=0)[0] == proto
+    return proto
+
+
+def test_level_0_loses_nothing():
+    assert optimize(laden(), level=0)[0] == laden()
+
+
+def test_flat_json_loses_nothing():
+    def normal(proto):
+        for graph in (proto.graph, *proto.functions, *(a.g for a in proto.graph.node[2].attribute)):
+            for node in graph.node:
+                node.domain, node.overload = node.domain, ""
+        tensors = {
+            t.name: (t.data_type, numpy_helper.to_array(t).tolist(), t.doc_string, [*t.metadata_props])
+            for t in proto.graph.initializer
+        }
+        proto.graph.ClearField("initializer")
+        return proto, tensors
+
+    assert normal(optimize(laden(), level=0, format="flat")[0]) == normal(laden())
+
+
+def test_text_holds_weights_exactly_or_is_refused():
+    proto = model("Cast(x @ rand(3, 400), to=FLOAT16) * f16(rand(400))")
+    after, report = optimize(proto, format="text", validation="require")
+    assert report.files[0].bytes > 8000
+    assert_equivalent(proto, after, exact=True)
+    with pytest.raises(graphlathe.InvalidOption, match="format=text cannot hold"):
+        optimize(laden(), level=0, format="text")
 
 
 @pytest.mark.parametrize("dtype", [TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.INT64])

@@ -87,7 +87,7 @@ def test_inferred_facts_hold_in_real_runs(seed, tmp_path):
         proto = random_model(rng)
         onnx.save(proto, tmp_path / "model.onnx")
         read = read_model(scan(tmp_path / "model.onnx"))
-        inference = prepare(read, Options(), lambda: True)
+        inference = prepare(read, Options(), lambda: True).inference
         for node in [*read.graph.nodes] * 2:
             inference.node(node, surely_runs=True)
         values = [value for value in read.graph.values() if value.stored is None]

@@ -23,7 +23,9 @@ from graphlathe.ir.census import is_cheap_to_repeat
 from graphlathe.ir.operators import standard_domain
 from graphlathe.ir.tensor import SMALL_BYTES
 
-_GRAPH_CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
+GRAPH_CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
+TENSOR_CONTENT: tuple[str, ...] = ("dims", "external_data", "data_location", "raw_data")
+TENSOR_CONTENT += tuple(f"{kind}_data" for kind in ("float", "double", "int32", "int64", "uint64"))
 
 
 def copy_fields(target: Message, source: Message, leave_out: tuple[str, ...]) -> None:
@@ -60,7 +62,7 @@ class Encoder:
 
     def graph(self, proto: GraphProto, graph: Graph, captures: Mapping[Value, str], outer: set[str]) -> None:
         scope = self.namer.scope(graph, captures, outer)
-        copy_fields(proto, graph.source, _GRAPH_CONTENT)
+        copy_fields(proto, graph.source, GRAPH_CONTENT)
         proto.name = proto.name or "graph"
         for value in graph.inputs:
             self.declare(proto.input.add(), value.declared, scope.names[value])
@@ -70,7 +72,7 @@ class Encoder:
 
     def function(self, proto: FunctionProto, graph: Graph) -> None:
         scope = self.namer.scope(graph, {}, set())
-        copy_fields(proto, graph.source, (*_GRAPH_CONTENT, "opset_import"))
+        copy_fields(proto, graph.source, (*GRAPH_CONTENT, "opset_import"))
         used = {node.operator.domain for inner in graph.with_bodies() for node in inner.nodes} | {""}
         for domain, version in graph.opsets.items():
             if domain in used:
@@ -169,8 +171,7 @@ class Encoder:
             proto.CopyFrom(source)  # its varints may be much shorter than raw bytes
         else:
             if source is not None:
-                payload = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
-                copy_fields(proto, source, ("dims", "external_data", "data_location", *payload))
+                copy_fields(proto, source, TENSOR_CONTENT)
             proto.data_type = tensor.dtype
             proto.dims.extend(tensor.shape)
             if isinstance(data, list):

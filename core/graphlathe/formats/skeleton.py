@@ -65,6 +65,10 @@ class Skeleton:
             raise InvalidModel(f"tensor {proto.name!r} holds data of length {has}, but {tensor} needs {needs}")
         return tensor
 
+    def lift(self, proto: TensorProto, data: Span, varints: Span | None) -> None:
+        refer(proto, **{_LIFTED: len(self.lifted)})
+        self.lifted.append((data, varints))
+
     def _locate(self, proto: TensorProto) -> tuple[Span, Span | None]:
         entries = {entry.key: entry.value for entry in proto.external_data}
         try:
@@ -148,8 +152,7 @@ def scan(path: Path, *, folder: Path | None = None, trusted: bool = True, scratc
                     return [scanner.read(start, end)]
                 varints = Span(skeleton.path, payload.start, payload.end - payload.start)
                 span = scratch.spill(_decode(TensorProto.FromString(scanner.read(start, end))))
-            refer(proto, **{_LIFTED: len(skeleton.lifted)})
-            skeleton.lifted.append((span, varints if varints and varints.length < span.length else None))
+            skeleton.lift(proto, span, varints if varints and varints.length < span.length else None)
             return [proto.SerializeToString()]
 
         try:

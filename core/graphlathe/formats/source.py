@@ -4,9 +4,10 @@ import codecs
 import zipfile
 from pathlib import Path
 
-import onnx.parser
+from onnx import ModelProto
 
 from graphlathe.errors import InvalidModel
+from graphlathe.formats.text import parse_text
 from graphlathe.ir import Scratch
 
 _EXPORT = "export it with torch.onnx.export first"
@@ -35,8 +36,8 @@ def as_onnx_file(path: Path, scratch: Scratch) -> Path:
     if what := _other_format(path, head):
         raise InvalidModel(f"the file is not an ONNX model: it is {what}")
     if encoding := _text_encoding(head):
-        converted = scratch.folder / "source.onnx"
-        converted.write_bytes(_parse_text(path, encoding).SerializeToString())
+        converted = scratch.new_file()
+        converted.write_bytes(_parse(path, encoding).SerializeToString())
         return converted
     return path
 
@@ -63,12 +64,23 @@ def _text_encoding(head: bytes) -> str | None:
         if head.startswith(mark):
             return encoding
     # An ONNX binary has control bytes, its field tags, from the very start.
-    return "utf-8" if all(byte >= 0x20 or byte in b"\t\r\n" for byte in head) else None
+    for encoding, characters, zeros in (
+        ("utf-8", head, b""),
+        ("utf-16-le", head[::2], head[1:16:2]),
+        ("utf-16-be", head[1::2], head[:16:2]),
+    ):
+        if not any(zeros) and all(byte >= 0x20 or byte in b"\t\r\n" for byte in characters[:256]):
+            return encoding
+    return None
 
 
-def _parse_text(path: Path, encoding: str) -> onnx.ModelProto:
+def _parse(path: Path, encoding: str) -> ModelProto:
     try:
-        return onnx.parser.parse_model(path.read_text(encoding))
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
-        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        raise InvalidModel(f"the file is text, but not a model in ONNX text: {' '.join(cause.split())[:400]}") from None
+        text = path.read_text(encoding)
+    except UnicodeError as error:
+        raise InvalidModel(f"the file is text, but neither UTF-8 nor UTF-16: {error}") from None
+    if text.lstrip().startswith(("{", "[")):
+        from graphlathe.formats.flat_reader import parse_flat  # its schema is slow to build
+
+        return parse_flat(text)
+    return parse_text(text)

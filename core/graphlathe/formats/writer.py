@@ -8,13 +8,13 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx import TensorProto
+from onnx import ModelProto, TensorProto
 
 from graphlathe.errors import InvalidOption
 from graphlathe.formats import wire
 from graphlathe.formats.encoder import Encoder
-from graphlathe.formats.skeleton import refer
-from graphlathe.ir import Model, Span, Tensor
+from graphlathe.formats.skeleton import Skeleton, refer
+from graphlathe.ir import Model, Scratch, Span, Tensor
 from graphlathe.report import ResultFile
 
 _PROTOBUF_LIMIT = 2**31 - 1
@@ -37,15 +37,32 @@ class Layout:
 
 
 def lay_out(model: Model, name: str, external_data: str = "auto") -> Layout:
+    return lay_out_parts({name: model}, f"{name}.data", external_data)
+
+
+def lay_out_parts(models: dict[str, Model], data_name: str, external_data: str) -> Layout:
+    """With external data, the models share one file, in which equal weights stand once."""
     if external_data != "always":
-        layout = Layout({name: _one_file(model)})
-        if layout.size <= _PROTOBUF_LIMIT:
-            return layout
+        files = {name: _one_file(model) for name, model in models.items()}
+        if max(map(wire.length_of, files.values())) <= _PROTOBUF_LIMIT:
+            return Layout(files)
         if external_data == "never":
             raise InvalidOption("external_data=never is impossible: the model is over protobuf's limit of 2 GB")
-    data = DataFile(f"{name}.data")
-    skeleton = Encoder(model, data.place).encode().SerializeToString()
-    return Layout({name: [skeleton], data.name: data.pieces} if data.pieces else {name: [skeleton]})
+    data = DataFile(data_name)
+    files = {name: [Encoder(model, data.place).encode().SerializeToString()] for name, model in models.items()}
+    return Layout(files | {data.name: data.pieces} if data.pieces else files)
+
+
+def as_skeleton(model: Model, scratch: Scratch) -> Skeleton:
+    """What scanning the written model would give, without writing it. Its names are final."""
+    skeleton = Skeleton(ModelProto(), scratch.folder / "unwritten", scratch.folder, trusted=False)
+
+    def place(proto: TensorProto, tensor: Tensor) -> None:
+        payload = _payload(tensor)
+        skeleton.lift(proto, payload if isinstance(payload, Span) else scratch.spill(payload), tensor.varints)
+
+    skeleton.proto = Encoder(model, place).encode()
+    return skeleton
 
 
 class DataFile:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,6 +49,10 @@ class Scratch:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._numbers = itertools.count()
+
+    def new_file(self) -> Path:
+        return self.folder / f"file-{next(self._numbers)}"
 
     def spill(self, data: bytes | memoryview) -> Span:
         path = self.folder / "spilled"

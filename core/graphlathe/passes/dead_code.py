@@ -15,12 +15,12 @@ def remove_dead_code(graph: Graph, context: Context) -> None:
     editor.release(value for value in graph.values() if not value.users)
     removed = editor.sweep()
     if graph is context.model.graph:
-        removed += _remove_unused_functions(context.model, context.options.keep) + _remove_unused_imports(context.model)
+        removed += remove_unused_functions(context.model, context.options.keep) + _remove_unused_imports(context.model)
     if removed:
         context.fired[DEAD_CODE] += removed
 
 
-def _remove_unused_functions(model: Model, keep: list[str]) -> int:
+def remove_unused_functions(model: Model, keep: list[str]) -> int:
     if not model.functions or model.source.training_info:
         return 0
     needed = [model.graph, *(function for (_, name, _), function in model.functions.items() if name in keep)]

@@ -11,7 +11,6 @@ from graphlathe.errors import InvalidModel, InvalidOption, unknown_name
 from graphlathe.ir import Endpoint, Model, Tensor, Value
 from graphlathe.ir.declarations import declared_dim, declared_shape, fits
 from graphlathe.ir.dim import unknown
-from graphlathe.options import Options
 
 
 def freeze_initializers(model: Model) -> None:
@@ -23,12 +22,15 @@ def freeze_initializers(model: Model) -> None:
     graph.inputs = [value for value in graph.inputs if value.stored is None]
 
 
-def keep_names(model: Model, names: list[str]) -> None:
-    """Pin the values that the caller names, and those that other parts of the file refer to by name."""
+def keep_names(model: Model, names: list[str]) -> bool:
+    """Pin the values that the caller names, and those that other parts of the file refer to by name.
+
+    Returns whether some weights turned out to be trained, and so not constant.
+    """
     functions = {name for _, name, _ in model.functions}
     wanted = {*names, *_names_in_riders(model)}
     if not wanted:
-        return
+        return False
     known = set(functions)
     for graph in model.graphs():
         captures = set(graph.captures)
@@ -42,7 +44,8 @@ def keep_names(model: Model, names: list[str]) -> None:
     trained = {binding.key for training in model.source.training_info for binding in training.update_binding}
     for value in model.graph.initializers:
         if value.name in trained:
-            value.const = None
+            value.const = value.items = None
+    return bool(trained)
 
 
 def _names_in_riders(model: Model) -> Iterator[str]:
@@ -61,13 +64,13 @@ def _declared_dims(value: Value) -> list[TensorShapeProto.Dimension]:
     return list(value.declared.type.tensor_type.shape.dim) if value.declared else []
 
 
-def fix_input_shapes(model: Model, options: Options) -> None:
+def fix_input_shapes(model: Model, shapes: dict[str, list[int]], dims: dict[str, int], trust_dim_names: bool) -> None:
     inputs = {value.name: value for value in model.graph.inputs}
     names = {name for value in inputs.values() for dim in _declared_dims(value) if (name := dim.dim_param)}
-    sizes = dict(options.dims)
+    sizes = dict(dims)
     for name in sizes.keys() - names:
         raise unknown_name("input dim", name, names)
-    for name, shape in options.input_shapes.items():
+    for name, shape in shapes.items():
         if name not in inputs:
             raise unknown_name("input", name, inputs)
         declared = inputs[name].declared
@@ -77,7 +80,7 @@ def fix_input_shapes(model: Model, options: Options) -> None:
         if old is not None and not fits(shape, old):
             raise InvalidOption(f"input_shapes: {shape} does not fit input {name!r}, which is {old}")
         for label, size in zip(old or (), shape, strict=False):
-            if isinstance(label, str) and options.trust_dim_names and sizes.setdefault(label, size) != size:
+            if isinstance(label, str) and trust_dim_names and sizes.setdefault(label, size) != size:
                 raise InvalidOption(f"input_shapes: dim {label!r} cannot be both {sizes[label]} and {size}")
         proto = declared.type.tensor_type.shape
         proto.SetInParent()

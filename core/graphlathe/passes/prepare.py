@@ -1,21 +1,50 @@
 """Getting a freshly read model ready for the passes, and refusing one that is ill-typed."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from graphlathe.analysis.infer import Inference
 from graphlathe.analysis.signature import Contradiction, check_signature
 from graphlathe.errors import InvalidModel
 from graphlathe.ir import Model, dtypes
+from graphlathe.ir.declarations import store_type
 from graphlathe.options import Options
 from graphlathe.passes import interface
+from graphlathe.passes.cut import cut
 
 
-def prepare(model: Model, options: Options, runtime_accepts: Callable[[], bool]) -> Inference:
+@dataclass
+class Prepared:
+    model: Model
+    inference: Inference
+    input_mask: list[bool]
+    output_mask: list[bool]
+    lost_outputs: list[str]
+
+
+def prepare(model: Model, options: Options, runtime_accepts: Callable[[], bool]) -> Prepared:
     """`runtime_accepts` gives a second opinion before a model is refused for its shapes."""
+    graph = model.graph
     if options.freeze_initializers:
         interface.freeze_initializers(model)
-    interface.keep_names(model, options.keep)
-    interface.fix_input_shapes(model, options)
+    old_outputs = [endpoint.name for endpoint in graph.outputs]
+    late = {name: shape for name, shape in options.input_shapes.items() if name in options.inputs}
+    late = {name: shape for name, shape in late.items() if all(value.name != name for value in graph.inputs)}
+    early = {name: shape for name, shape in options.input_shapes.items() if name not in late}
+    interface.fix_input_shapes(model, early, options.dims, options.trust_dim_names)
+    inference = _infer(model, options, runtime_accepts)
+    input_mask = [True] * len(graph.inputs)
+    if options.inputs or options.outputs:
+        input_mask = cut(graph, options.inputs, options.outputs)
+        interface.fix_input_shapes(model, late, {}, options.trust_dim_names)
+        inference = _infer(model, options, runtime_accepts)
+    if interface.keep_names(model, options.keep):
+        inference.graph(graph)
+    lost = sorted(set(old_outputs) - {endpoint.name for endpoint in graph.outputs})
+    return Prepared(model, inference, input_mask, list(map(bool, options.outputs or old_outputs)), lost)
+
+
+def _infer(model: Model, options: Options, runtime_accepts: Callable[[], bool]) -> Inference:
     inference = Inference(model, options.trust_value_info)
     interface.bind_inputs(model, inference, options.trust_dim_names)
     _check_signatures(model)  # first without types: inference relies on arities and attributes
@@ -26,6 +55,8 @@ def prepare(model: Model, options: Options, runtime_accepts: Callable[[], bool])
         if node in model.graph.nodes and (options.input_shapes or options.dims or not runtime_accepts()):
             raise InvalidModel(f"{node} is ill-typed: {cause}")
     for endpoint in model.graph.outputs:
+        if not endpoint.info.type.WhichOneof("value") and (endpoint.value.dtype or endpoint.value.container):
+            store_type(endpoint.info.type, endpoint.value)  # people who write a graph by hand leave these out
         declared, inferred = endpoint.info.type.tensor_type.elem_type, endpoint.value.dtype
         if declared and inferred and declared != inferred:
             raise InvalidModel(

@@ -35,7 +35,13 @@ def _decides(node: Node) -> bool:
 
 
 def compare_past_decisions(
-    model: Model, original: Runnable, result: Runnable, feeds: list[Feed], tolerance: Tolerance, seed_by_name: bool
+    model: Model,
+    outputs: list[str],
+    original: Runnable,
+    result: Runnable,
+    feeds: list[Feed],
+    tolerance: Tolerance,
+    seed_by_name: bool,
 ) -> tuple[list[list[OutputComparison]], list[Node]] | None:
     """The comparisons of each run and the decisions that flipped, if near-ties explain every difference."""
     decisions = {node.outputs[-1].name: node for node in model.graph.nodes if _decides(node)}
@@ -51,7 +57,7 @@ def compare_past_decisions(
             pinned.graph.input.append(helper.make_tensor_value_info(name, node.outputs[-1].dtype, None))
     if not matched:
         return None
-    before = original.open(seed_by_name=seed_by_name, extra=[*matched, *(old for old, _ in feeders)])
+    before = original.open(seed_by_name=seed_by_name, extra=[*outputs, *matched, *(old for old, _ in feeders)])
     after = result.open(
         seed_by_name=seed_by_name, extra=[*map(_own, matched), *(new for _, new in feeders)], proto=pinned
     )
@@ -59,7 +65,7 @@ def compare_past_decisions(
     for feed in feeds:
         want: dict[str, Any] = before.run(feed)
         got = after.run(feed | {name: want[name] for name in matched})
-        runs.append([compare(e.name, want[e.name], got[e.name], tolerance) for e in model.graph.outputs])
+        runs.append([compare(name, want[name], got[name], tolerance) for name in outputs])
         fed = [compare(old, want[old], got[new], tolerance) for old, new in feeders]
         if any(comparison.mismatch for comparison in (*runs[-1], *fed)):
             return None

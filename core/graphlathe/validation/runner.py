@@ -74,16 +74,19 @@ class Session:
     def __init__(self, session: Any, renamed: dict[str, str], may_never_end: bool) -> None:
         self._session, self._renamed, self._may_never_end = session, renamed, may_never_end
         original_names = {new: old for old, new in renamed.items()}
+        self._inputs = {entry.name for entry in (*session.get_inputs(), *session.get_overridable_initializers())}
         self._outputs = [original_names.get(output.name, output.name) for output in session.get_outputs()]
 
-    def run(self, feed: Feed) -> dict[str, Any]:
+    def run(self, values: Feed) -> dict[str, Any]:
+        """Of the values, the model takes those that it has inputs for."""
+        feed = {name: value for key, value in values.items() if (name := self._renamed.get(key, key)) in self._inputs}
         options = onnxruntime.RunOptions()
         options.log_severity_level = 4
         alarm = threading.Timer(_LOOP_SECONDS, setattr, (options, "terminate", True))
         if self._may_never_end:
             alarm.start()
         try:
-            results = self._session.run(None, {self._renamed.get(k, k): v for k, v in feed.items()}, options)
+            results = self._session.run(None, feed, options)
         except Exception as error:
             raise RunFailed(error) from None
         finally:

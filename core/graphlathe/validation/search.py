@@ -19,14 +19,18 @@ _BRANCH_ATTEMPTS = 6
 @dataclass
 class Trial:
     feed: Feed
-    outputs: dict[str, Any]
+    values: dict[str, Any]
+    """The original's, by name."""
 
 
 class Search:
-    def __init__(self, original: Runnable, model: Model, options: Options) -> None:
-        self.model, self.options = model, options
+    def __init__(
+        self, original: Runnable, model: Model, options: Options, outputs: list[str], extra: list[str]
+    ) -> None:
+        """A trial must give some usable `outputs`, and also records the `extra` values."""
+        self.model, self.options, self.outputs, self.recorded = model, options, outputs, [*outputs, *extra]
         self.branches = {node: set[bool]() for node in model.graph.nodes if node.op == "If"}
-        self.session = original.open(extra=[node.inputs[0].name for node in self.branches])
+        self.session = original.open(extra=[*self.recorded, *(node.inputs[0].name for node in self.branches)])
         self.trials: list[Trial] = []
         self.rejections: list[str] = []
         self.notes: list[str] = []
@@ -84,8 +88,7 @@ class Search:
         except RunFailed as error:
             self.rejections.append(str(error))
             return False
-        outputs = {endpoint.name: results[endpoint.name] for endpoint in self.model.graph.outputs}
-        if not is_informative(list(outputs.values())):
+        if not is_informative([results[name] for name in self.outputs]):
             self.rejections.append("its outputs were all NaN or empty")
             return False
         sides = {node: bool(np.all(results[node.inputs[0].name])) for node in self.branches}
@@ -93,5 +96,5 @@ class Search:
             return False
         for node, side in sides.items():
             self.branches[node].add(side)
-        self.trials.append(Trial(feed, outputs))
+        self.trials.append(Trial(feed, {name: results[name] for name in self.recorded}))
         return True

@@ -12,21 +12,28 @@ from graphlathe.report import OutputComparison, Validation, ValidationRun
 from graphlathe.validation.compare import Tolerance, compare
 from graphlathe.validation.near_ties import compare_past_decisions
 from graphlathe.validation.runner import Feed, RunFailed, Runnable, shapes_of
+from graphlathe.validation.samples import contradicted_dim_name
 from graphlathe.validation.search import Search, Trial
 from graphlathe.validation.structure import checker_complaint, interface_complaint
 
 
 class Validator:
-    def __init__(self, original: Runnable, model: Model, options: Options, samples: Sequence[Feed]) -> None:
-        """`model` is the original as prepared for the passes, which have not touched it."""
-        self.original, self.model, self.options = original, model, options
+    def __init__(
+        self, original: Runnable, model: Model, target: Model, options: Options, samples: Sequence[Feed]
+    ) -> None:
+        """`model` is the original's IR. `target` has the interface that results must have, which a cut changes."""
+        self.original, self.model, self.target, self.options = original, model, target, options
+        self.outputs = list(dict.fromkeys(endpoint.name for endpoint in target.graph.outputs))
+        own_inputs = {value.name for value in model.graph.inputs}
+        self.cut_inputs = [value.name for value in target.graph.inputs if value.name not in own_inputs]
+        self.contradicted_dim_name = contradicted_dim_name([*map(shapes_of, samples), *options.test_shapes], model)
         self.tolerance = Tolerance.of(model, options)
         self.trials: list[Trial] = []
         self.notes: list[str] = []
         self.obstacle: str | None = None
         """Why nothing can be compared, and what to send."""
         try:
-            search = Search(original, model, options)
+            search = Search(original, model, options, self.outputs, self.cut_inputs)
         except RunFailed as error:
             advice = "for custom ops, give the command line or Python their library as custom_op_library"
             self.obstacle = f"onnxruntime cannot load the original ({error}); {advice}"
@@ -38,24 +45,25 @@ class Validator:
             advice = "send `samples` (.npz files of inputs that it accepts) or `test_shapes`"
             self.obstacle = f"the original gave no usable result on {tried} ({search.rejections[0]}); {advice}"
 
-    def check(self, path: Path) -> Validation:
-        result = Runnable(scan(path), self.original.library)
-        if complaint := self._structural_complaint(result):
+    def check(self, paths: list[Path], *, are_parts: bool = False) -> Validation:
+        """Parts run in turn, each on the inputs and what the earlier ones put out."""
+        results = [Runnable(scan(path), self.original.library) for path in paths]
+        if complaint := self._structural_complaint(results, are_parts):
             return Validation(status="failed", reason=f"the result is malformed: {complaint}")
         if self.obstacle:
             return Validation(status="unverified", reason=self.obstacle)
         # Inlining renames random ops. All of them then share one seed, which is a weaker test but a fair one.
-        seed_by_name = result.noise_sources <= self.original.noise_sources
-        expected = self._expected(seed_by_name) if self.original.noise_sources else [t.outputs for t in self.trials]
+        seed_by_name = all(result.noise_sources <= self.original.noise_sources for result in results)
+        expected = self._expected(seed_by_name) if self.original.noise_sources else [t.values for t in self.trials]
+        feeds = [
+            t.feed | {name: want[name] for name in self.cut_inputs}
+            for t, want in zip(self.trials, expected, strict=True)
+        ]
         notes = list(self.notes)
         try:
-            session = result.open(seed_by_name=seed_by_name)
-            runs = [
-                self._compare(want, session.run(trial.feed)) for trial, want in zip(self.trials, expected, strict=True)
-            ]
-            del session
+            runs = list(map(self._compare, expected, _run_in_turn(results, feeds, seed_by_name)))
             mismatch = next((comparison for run in runs for comparison in run if comparison.mismatch), None)
-            if mismatch and (excused := self._excuse(result, seed_by_name, notes)):
+            if mismatch and len(results) == 1 and (excused := self._excuse(results[0], feeds, seed_by_name, notes)):
                 runs, mismatch = excused, None
         except RunFailed as error:
             return Validation(status="failed", reason=f"the result does not run: {error}")
@@ -63,33 +71,36 @@ class Validator:
             return Validation(status="unverified", reason="two runs of the original on the same inputs differ")
         if self.original.noise_sources:
             notes.append("random ops were given the same noise in both models")
+        fed = {value.name for value in self.target.graph.inputs}
+        shapes = [shapes_of({name: array for name, array in feed.items() if name in fed}) for feed in feeds]
         return Validation(
             status="failed" if mismatch else "passed",
             reason=f"output {mismatch.name!r} differs: {mismatch.mismatch}" if mismatch else None,
             assumptions=notes,
-            runs=[
-                ValidationRun(shapes=shapes_of(t.feed), outputs=run) for t, run in zip(self.trials, runs, strict=True)
-            ],
+            runs=[ValidationRun(shapes=sizes, outputs=run) for sizes, run in zip(shapes, runs, strict=True)],
         )
 
-    def _structural_complaint(self, result: Runnable) -> str | None:
-        complaint = checker_complaint(result)
+    def _structural_complaint(self, results: list[Runnable], are_parts: bool) -> str | None:
+        complaint = next(filter(None, map(checker_complaint, results)), None)
         if complaint and not checker_complaint(self.original):
             return complaint
         may_fix_dims = bool(self.options.input_shapes or self.options.dims)
-        return interface_complaint(self.model, result.proto, may_fix_dims=may_fix_dims)
+        return None if are_parts else interface_complaint(self.target, results[0].proto, may_fix_dims=may_fix_dims)
 
     def _expected(self, seed_by_name: bool) -> list[dict[str, Any]]:
-        session = self.original.open(seed_by_name=seed_by_name)
+        session = self.original.open(seed_by_name=seed_by_name, extra=[*self.outputs, *self.cut_inputs])
         return [session.run(trial.feed) for trial in self.trials]
 
     def _compare(self, want: dict[str, Any], got: dict[str, Any]) -> list[OutputComparison]:
-        return [compare(name, want[name], got[name], self.tolerance) for name in want]
+        return [compare(name, want[name], got[name], self.tolerance) for name in self.outputs]
 
-    def _excuse(self, result: Runnable, seed_by_name: bool, notes: list[str]) -> list[list[OutputComparison]] | None:
-        feeds = [trial.feed for trial in self.trials]
+    def _excuse(
+        self, result: Runnable, feeds: list[Feed], seed_by_name: bool, notes: list[str]
+    ) -> list[list[OutputComparison]] | None:
         try:
-            explained = compare_past_decisions(self.model, self.original, result, feeds, self.tolerance, seed_by_name)
+            explained = compare_past_decisions(
+                self.model, self.outputs, self.original, result, feeds, self.tolerance, seed_by_name
+            )
         except RunFailed:
             return None
         if explained is None:
@@ -101,3 +112,10 @@ class Validator:
     def _is_erratic(self) -> bool:
         pairs = zip(self._expected(True), self._expected(True), strict=True)
         return any(comparison.mismatch for first, second in pairs for comparison in self._compare(first, second))
+
+
+def _run_in_turn(models: list[Runnable], feeds: list[Feed], seed_by_name: bool) -> list[dict[str, Any]]:
+    for model in models:
+        session = model.open(seed_by_name=seed_by_name)
+        feeds = [values | session.run(values) for values in feeds]
+    return feeds

@@ -3,12 +3,16 @@
 import click
 
 from graphlathe import __version__
+from graphlathe_service.cli.inspect import inspect
 from graphlathe_service.cli.optimize import optimize
 from graphlathe_service.cli.passes import passes
 from graphlathe_service.cli.serve import serve
+from graphlathe_service.cli.split import split
 
 
-@click.group(commands=[optimize, passes, serve], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[inspect, optimize, passes, serve, split], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="graphlathe", message="%(prog)s %(version)s")
 def main() -> None:
     """Make ONNX models smaller and check that they still compute the same."""

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 
 import click
 
+from graphlathe.options import BaseOptions
 from graphlathe_service.option_fields import OptionField, option_fields
 
 _METAVARS: dict[type | None, str] = {int: "INTEGER", float: "NUMBER"}
 _SHOWN_DEFAULTS = {"name": "TARGET's"}
 
 
-def option_flags() -> list[click.Option]:
-    return [_flag(field) for field in option_fields()]
+def option_flags(model: type[BaseOptions]) -> list[click.Option]:
+    return [_flag(field) for field in option_fields(model)]
 
 
 def given(flags: Mapping[str, object]) -> dict[str, object]:
@@ -32,4 +33,4 @@ def _flag(field: OptionField) -> click.Option:
 
 
 def _with_default(field: OptionField, default: object) -> str:
-    return field.description if default is None else f"{field.description}  [default: {default}]"
+    return field.description if default in (None, "") else f"{field.description}  [default: {default}]"

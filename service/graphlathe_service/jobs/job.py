@@ -8,10 +8,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from graphlathe.report import Report
+from graphlathe.options import BaseOptions, InspectOptions, Options, SplitOptions
+from graphlathe.report import Inspection, Report
 from graphlathe_service.problems import Problem
 
-Command = Literal["optimize"]
+Command = Literal["optimize", "split", "inspect"]
+OPTIONS: dict[Command, type[BaseOptions]] = {"optimize": Options, "split": SplitOptions, "inspect": InspectOptions}
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
@@ -26,6 +28,7 @@ class Job(BaseModel):
     created: float = Field(default_factory=time.time)
     finished: float | None = None
     report: Report | None = None
+    inspection: Inspection | None = None
     error: Problem | None = None
 
 
@@ -85,7 +88,7 @@ class JobFolder:
             return None
         return stages[-1] if stages else None
 
-    def finish(self, state: State, *, report: Report | None = None, error: Problem | None = None) -> None:
+    def finish(self, state: State, **outcome: Report | Inspection | Problem) -> None:
         """Record the outcome, unless there is one already, and drop the files that are no longer needed."""
         job = self.load()
         if job is None or job.finished is not None:
@@ -93,7 +96,7 @@ class JobFolder:
         shutil.rmtree(self.uploads, ignore_errors=True)
         if state != "succeeded":
             shutil.rmtree(self.results, ignore_errors=True)
-        self.save(job.model_copy(update={"state": state, "finished": time.time(), "report": report, "error": error}))
+        self.save(job.model_copy(update={"state": state, "finished": time.time(), **outcome}))
 
     def delete(self) -> None:
         (self.path / "job.json").unlink(missing_ok=True)  # first, so that nobody finds half a job

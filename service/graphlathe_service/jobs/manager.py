@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from graphlathe.options import Options
+from graphlathe.options import BaseOptions
 from graphlathe_service.jobs.job import Command, Job, JobFolder
 from graphlathe_service.jobs.runner import Library, Runner
 from graphlathe_service.jobs.store import JobStore
@@ -25,7 +25,7 @@ class JobManager:
     runner: Runner
     library: Library
 
-    async def submit(self, command: Command, receive: Callable[[JobFolder], Awaitable[Options]]) -> JobFolder:
+    async def submit(self, command: Command, receive: Callable[[JobFolder], Awaitable[BaseOptions]]) -> JobFolder:
         """Queue a job once `receive` has filled its folder. A broken upload leaves nothing behind."""
         folder = self.store.create()
         try:

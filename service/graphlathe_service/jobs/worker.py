@@ -2,9 +2,10 @@
 
 import logging
 
-from graphlathe.options import Options
+from graphlathe.options import InspectOptions, Options
+from graphlathe.report import Inspection, Report
 from graphlathe.task import Task
-from graphlathe_service.jobs.job import Job, JobFolder
+from graphlathe_service.jobs.job import OPTIONS, Job, JobFolder
 from graphlathe_service.jobs.runner import Library
 from graphlathe_service.problems import explain
 
@@ -19,27 +20,31 @@ def describe_library() -> Library:
 
 def execute(folder: JobFolder) -> None:
     """Run the job in `folder` and record its outcome there."""
-    from graphlathe import pipeline
-
     if (job := folder.load()) is None:
         return
     try:
         folder.save(job.model_copy(update={"state": "running"}))
-        report = pipeline.run(_task(job, folder), folder.note_progress)
+        outcome = _outcome(job, folder)
     except Exception as error:
         problem = explain(error)
         if problem.status >= 500:
             logger.exception("job %s failed", job.id)
         folder.finish("failed", error=problem)
     else:
-        folder.finish("succeeded", report=report)
+        folder.finish("succeeded", **outcome)
 
 
-def _task(job: Job, folder: JobFolder) -> Task:
-    return Task(
+def _outcome(job: Job, folder: JobFolder) -> dict[str, Report | Inspection]:
+    from graphlathe import pipeline
+
+    options = OPTIONS[job.command].parse(job.options)
+    task = Task(
         id=job.id,
         source=folder.model,
         folder=folder.results,
-        options=Options.parse(job.options),
+        options=options if isinstance(options, Options) else Options(),
         samples=sorted(folder.samples.iterdir(), key=lambda path: int(path.stem)),
     )
+    if isinstance(options, InspectOptions):
+        return {"inspection": pipeline.inspect(task, options)}
+    return {"report": pipeline.run(task, folder.note_progress)}

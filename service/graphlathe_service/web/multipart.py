@@ -1,10 +1,10 @@
 """A multipart upload, each part written straight to its place. Starlette's forms would copy every file twice."""
 
+import json
 from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from pydantic_core import from_json
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
@@ -58,11 +58,17 @@ class MultipartUpload:
         if not self._counts["model"]:
             raise InvalidModel("the part 'model' is missing or empty")
         try:
-            options = from_json(self._options.strip() or b"{}")
-        except ValueError as error:
+            options = json.loads(
+                self._options if self._options.strip() else b"{}"
+            )  # also UTF-16, or with a byte-order mark
+        except (ValueError, RecursionError) as error:
             raise InvalidOption(f"the part 'options' is not JSON: {error}") from None
         if not isinstance(options, dict):
             raise InvalidOption("the part 'options' should be a JSON object")
+        try:
+            json.dumps(options, ensure_ascii=False).encode()
+        except UnicodeError:
+            raise InvalidOption("the part 'options' has an escape that is no character") from None
         return options
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import FileResponse, Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from graphlathe.report import Report
+from graphlathe.report import Inspection, Report
 from graphlathe_service.jobs.job import Job, JobFolder, State
 from graphlathe_service.jobs.manager import CANCELLED
 from graphlathe_service.problems import Problem, ProblemError, refusal
@@ -37,7 +37,7 @@ class JobStatus(BaseModel):
 
 def outcome_reply(folder: JobFolder, job: Job | None, form: Form, inline: bool) -> Response:
     if job is None or job.report is None:
-        raise ProblemError(_about(folder, (job and job.error) or CANCELLED))
+        raise _failure(folder, job)
     report = _with_urls(job.report)
     if objection := _objection(report, form):
         raise ProblemError(_about(folder, Problem.of("not-acceptable", objection)))
@@ -57,6 +57,16 @@ def outcome_reply(folder: JobFolder, job: Job | None, form: Form, inline: bool) 
             return StreamingResponse(streams.report_with_contents(report, folder.results), 200, headers, form)
         case Form.REPORT:
             return Response(report.model_dump_json(), 200, headers, form)
+
+
+def inspection_of(folder: JobFolder, job: Job | None) -> Inspection:
+    if job is None or job.inspection is None:
+        raise _failure(folder, job)
+    return job.inspection
+
+
+def _failure(folder: JobFolder, job: Job | None) -> ProblemError:
+    return ProblemError(_about(folder, (job and job.error) or CANCELLED))
 
 
 def file_reply(folder: JobFolder, job: Job, name: str) -> Response:

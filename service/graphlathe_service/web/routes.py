@@ -7,14 +7,16 @@ from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
 
-from graphlathe.report import RuleInfo
+from graphlathe.options import InspectOptions, Options, SplitOptions
+from graphlathe.report import Inspection, RuleInfo
+from graphlathe_service.jobs.job import OPTIONS, Command, JobFolder
 from graphlathe_service.jobs.manager import JobManager
 from graphlathe_service.problems import refusal
 from graphlathe_service.settings import variable
 from graphlathe_service.web import schema
 from graphlathe_service.web.accept import choose_form
-from graphlathe_service.web.query import parse_query
-from graphlathe_service.web.replies import JobStatus, file_reply, outcome_reply
+from graphlathe_service.web.query import Query, parse_query
+from graphlathe_service.web.replies import JobStatus, file_reply, inspection_of, outcome_reply
 from graphlathe_service.web.uploads import receive_upload
 
 
@@ -38,13 +40,40 @@ router = APIRouter(responses=schema.PROBLEMS)
     tags=["Models"],
     response_class=Response,
     responses=schema.OUTCOME_RESPONSES,
-    openapi_extra=schema.job_request(),
+    openapi_extra=schema.job_request(Options),
 )
 async def optimize(request: Request, jobs: Jobs) -> Response:
     """Optimize a model, and check that it still computes the same. Send it as the raw body or as the part `model`."""
+    return await _rewrite("optimize", request, jobs)
+
+
+@router.post(
+    "/split",
+    tags=["Models"],
+    response_class=Response,
+    responses=schema.SPLIT_RESPONSES,
+    openapi_extra=schema.job_request(SplitOptions),
+)
+async def split(request: Request, jobs: Jobs) -> Response:
+    """Optimize a model, and split it into ordered parts: one for each group of value names in `parts`."""
+    return await _rewrite("split", request, jobs)
+
+
+@router.post("/inspect", tags=["Models"], openapi_extra=schema.job_request(InspectOptions))
+async def inspect(request: Request, jobs: Jobs) -> Inspection:
+    """A model's inputs, outputs, opsets, op counts and size. `search` finds the names of values to cut at."""
+    folder, _ = await _submit("inspect", request, jobs)
+    return inspection_of(folder, await jobs.outcome(folder))
+
+
+async def _submit(command: Command, request: Request, jobs: JobManager) -> tuple[JobFolder, Query]:
+    query = parse_query(request.query_params, OPTIONS[command])
+    return await jobs.submit(command, partial(receive_upload, request, query, jobs.settings.max_upload_size)), query
+
+
+async def _rewrite(command: Command, request: Request, jobs: JobManager) -> Response:
     form = choose_form(",".join(request.headers.getlist("accept")))
-    query = parse_query(request.query_params)
-    folder = await jobs.submit("optimize", partial(receive_upload, request, query, jobs.settings.max_upload_size))
+    folder, query = await _submit(command, request, jobs)
     return outcome_reply(folder, await jobs.outcome(folder), form, query.inline)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphlathe.options import Options
+from graphlathe.options import BaseOptions, InspectOptions
 from graphlathe_service.option_fields import OptionField, option_fields
 from graphlathe_service.web.accept import Form
 from graphlathe_service.web.errors import PROBLEM_JSON
@@ -42,6 +42,14 @@ OUTCOME_RESPONSES: Responses = {
     }
 }
 
+SPLIT_RESPONSES: Responses = {
+    200: OUTCOME_RESPONSES[200]
+    | {
+        "description": "As `Accept` chooses: a zip of all files and the report, or the report.",
+        "content": {form.value: OUTCOME_RESPONSES[200]["content"][form] for form in (Form.ZIP, Form.REPORT)},
+    }
+}
+
 _INLINE = {
     "name": "inline",
     "in": "query",
@@ -50,10 +58,10 @@ _INLINE = {
 }
 
 
-def job_request() -> Json:
-    options = Options.model_json_schema()
-    parameters = [_parameter(field, options["properties"][field.name]) for field in option_fields()]
-    form = {
+def job_request(model: type[BaseOptions]) -> Json:
+    options = model.model_json_schema()
+    parameters = [_parameter(field, options["properties"][field.name]) for field in option_fields(model)]
+    form: Json = {
         "type": "object",
         "required": ["model"],
         "properties": {
@@ -68,7 +76,11 @@ def job_request() -> Json:
         "multipart/form-data": {"schema": form, "encoding": {"options": {"contentType": "application/json"}}},
         "application/octet-stream": {"schema": _FILE},
     }
-    return {"parameters": [*parameters, _INLINE], "requestBody": {"required": True, "content": content}}
+    if model is InspectOptions:
+        del form["properties"]["samples"]
+    else:
+        parameters.append(_INLINE)
+    return {"parameters": parameters, "requestBody": {"required": True, "content": content}}
 
 
 def _files(description: str) -> Json:

@@ -8,7 +8,7 @@ from pydantic import ByteSize
 from python_multipart.multipart import parse_options_header
 from starlette.requests import Request
 
-from graphlathe.options import Options
+from graphlathe.options import BaseOptions
 from graphlathe_service.jobs.job import JobFolder
 from graphlathe_service.problems import ProblemError, refusal
 from graphlathe_service.settings import variable
@@ -18,7 +18,7 @@ from graphlathe_service.web.query import Query
 _BATCH_BYTES = 1 << 20
 
 
-async def receive_upload(request: Request, query: Query, limit: ByteSize, folder: JobFolder) -> Options:
+async def receive_upload(request: Request, query: Query, limit: ByteSize, folder: JobFolder) -> BaseOptions:
     """Store the uploaded files and return the options, those of the `options` part winning over the query's."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
@@ -27,10 +27,10 @@ async def receive_upload(request: Request, query: Query, limit: ByteSize, folder
     if media_type.strip() != b"multipart/form-data":
         with folder.model.open("xb") as file:
             await _pour(body, file.write)
-        return Options.parse(query.options)
+        return query.model.parse(query.options)
     with closing(MultipartUpload(folder, parameters.get(b"boundary"))) as upload:
         await _pour(body, upload.write)
-        return Options.parse(query.options | upload.finish())
+        return query.model.parse(query.options | upload.finish())
 
 
 async def _limited(chunks: AsyncIterator[bytes], limit: ByteSize) -> AsyncIterator[bytes]:

@@ -1,0 +1,170 @@
+"""One request: its attempts at a result, and the report on the one that stands."""
+
+import gc
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnxruntime
+
+from graphlathe import __version__
+from graphlathe.formats.source import as_onnx_file
+from graphlathe.formats.writer import Layout, lay_out
+from graphlathe.ir import Model, Scratch
+from graphlathe.options import Options
+from graphlathe.passes import interface
+from graphlathe.passes.declare_shapes import DECLARE_SHAPES, declare_shapes, undeclare_shapes
+from graphlathe.passes.prepare import Prepared
+from graphlathe.passes.schedule import Schedule
+from graphlathe.pipeline.original import Original
+from graphlathe.pipeline.output import Output, make_output
+from graphlathe.pipeline.reference import make_validator
+from graphlathe.pipeline.stages import Stages
+from graphlathe.report import Report, ResultFile, Seconds, Validation
+from graphlathe.rewrite.context import Context
+from graphlathe.rewrite.registry import RETIRED, REWRITES, select
+from graphlathe.task import Task
+from graphlathe.validation.blame import rules_at_fault
+from graphlathe.validation.validator import Validator
+
+_GROWTH_BYTES, _GROWTH_SHARE = 1 << 16, 0.01
+
+
+def versions() -> dict[str, str]:
+    return {"graphlathe": __version__, "onnx": onnx.__version__, "onnxruntime": onnxruntime.__version__}
+
+
+@dataclass
+class _Optimized:
+    prepared: Prepared
+    schedule: Schedule
+    layout: Layout
+
+
+@dataclass
+class Outcome:
+    optimized: _Optimized
+    output: Output
+    folder: Path
+    files: list[ResultFile]
+    validation: Validation
+
+    @property
+    def fired(self) -> set[str]:
+        return {name for report in self.optimized.schedule.reports for name in report.rules}
+
+
+class Job:
+    def __init__(self, task: Task, scratch: Scratch, stage: Stages) -> None:
+        self.task, self.scratch, self.stage = task, scratch, stage
+        self.options, self.enabled = task.options, select(task.options)
+        if parts := getattr(task.options, "parts", None):
+            self.options = task.options.model_copy(update={"outputs": list({name: None for p in parts for name in p})})
+        with stage("read"):
+            self.original = Original(task, scratch)
+        self.size_limit = self.original.onnx_bytes + max(_GROWTH_BYTES, self.original.onnx_bytes * _GROWTH_SHARE)
+        self.assumptions: list[str] = []
+        self.validator: Validator | None = None
+        if self.options.validation != "off":
+            with stage("validate"):
+                self.validator = make_validator(self.original, self.options)
+            if self.options.trust_dim_names and (name := self.validator.contradicted_dim_name):
+                self.options = self.options.model_copy(update={"trust_dim_names": False})
+                self.assumptions.append(f"dim names are not trusted: {name} has two sizes in one validation input")
+
+    def attempt(self, dropped: frozenset[str] = frozenset()) -> Outcome:
+        faults: list[str] = []
+
+        def checkpoint(model: Model, name: str) -> None:
+            if self.options.level < 0 and self.validator and not dropped and not faults:
+                folder, [file, *_] = self._write(lay_out(model, self.options.name), "checkpoint")
+                if (verdict := self._check([folder / file.name])).status == "failed":
+                    faults.append(f"after the pass {name}, {verdict.reason}")
+
+        optimized = self._optimize(self.options, dropped, checkpoint)
+        if optimized.layout.size > self.size_limit and 0 < self.options.fold_limit <= Options().fold_limit:
+            # Many small folds can add up.
+            frugal = self._optimize(self.options.model_copy(update={"fold_limit": 0}), dropped, checkpoint)
+            if frugal.layout.size <= max(self.size_limit, optimized.layout.size - _GROWTH_BYTES):
+                optimized = frugal
+        with self.stage("write"):
+            output = make_output(optimized.prepared, optimized.layout, self.options, self.scratch)
+        folder, files = self._write(output.layout, "result")
+        validation = self._check([folder / name for name in output.models], are_parts=bool(output.parts))
+        if faults:
+            validation.status, validation.reason = "failed", faults[0]
+        return Outcome(optimized, output, folder, files, validation)
+
+    def _optimize(
+        self, options: Options, dropped: frozenset[str], checkpoint: Callable[[Model, str], None]
+    ) -> _Optimized:
+        with self.stage("read"):
+            prepared = self.original.prepared(options)
+        model = prepared.model
+        with self.stage("optimize"):
+            context = Context(model, options, self.scratch, prepared.inference, self.enabled - dropped)
+            schedule = Schedule(context, self.stage.progress, lambda name: checkpoint(model, name))
+            schedule.optimize()
+            if options.input_shapes or options.dims:
+                interface.fix_output_shapes(model)
+            if options.level != 0 and DECLARE_SHAPES in context.enabled:
+                declare_shapes(model, context.enabled)
+        with self.stage("write"):
+            layout = lay_out(model, options.name, options.external_data)
+            if options.level != 0 and layout.size > self.size_limit:
+                undeclare_shapes(model)
+                layout = lay_out(model, options.name, options.external_data)
+        return _Optimized(prepared, schedule, layout)
+
+    def _write(self, layout: Layout, place: str) -> tuple[Path, list[ResultFile]]:
+        folder = self.scratch.folder / place
+        folder.mkdir(exist_ok=True)
+        with self.stage("write"):
+            return folder, layout.write(folder)
+
+    def _check(self, paths: list[Path], *, are_parts: bool = False) -> Validation:
+        if self.validator is None:
+            return Validation(status="off")
+        with self.stage("validate"):
+            return self.validator.check([as_onnx_file(path, self.scratch) for path in paths], are_parts=are_parts)
+
+    def mend(self, failed: Outcome) -> Outcome:
+        def attempt(dropped: frozenset[str]) -> tuple[bool, Collection[str]]:
+            gc.collect()
+            outcome = self.attempt(dropped)
+            return outcome.validation.status != "failed", outcome.fired
+
+        rounding = frozenset(name for name in self.enabled if not REWRITES[name].exact)
+        dropped = rules_at_fault(attempt, failed.fired, rounding) if failed.fired else None
+        if dropped is None:
+            return failed
+        outcome = self.attempt(dropped)
+        outcome.validation.dropped_rules = sorted(dropped)
+        outcome.validation.reason = outcome.validation.reason or f"with the dropped rules: {failed.validation.reason}"
+        return outcome
+
+    def report(self, outcome: Outcome) -> Report:
+        options, output, prepared = self.options, outcome.output, outcome.optimized.prepared
+        equal = interface.repeated_dim_names(prepared.model) if options.trust_dim_names else []
+        outcome.validation.assumptions[:0] = [*self.assumptions, *(f"input dims named {n} are equal" for n in equal)]
+        hints = [RETIRED[name] for name in (*options.skip, *options.enable) if name in RETIRED]
+        if output.parts and prepared.lost_outputs:
+            hints.append(f"no part computes the outputs {prepared.lost_outputs}, since no group names them")
+        return Report(
+            id=self.task.id,
+            versions=versions(),
+            files=outcome.files,
+            before=self.original.summary,
+            after=output.summary,
+            new_op_types=sorted(output.summary.op_types.keys() - self.original.summary.op_types.keys()),
+            input_mask=prepared.input_mask,
+            output_mask=prepared.output_mask,
+            parts=output.parts,
+            duplicated_bytes=output.duplicated_bytes,
+            passes=outcome.optimized.schedule.reports,
+            memo=outcome.optimized.schedule.bodies.use,
+            validation=outcome.validation,
+            hints=hints,
+            seconds=Seconds.model_validate(self.stage.seconds),
+        )

@@ -1,0 +1,48 @@
+"""The model as the user sent it, read afresh for whoever needs it."""
+
+from pathlib import Path
+
+from graphlathe.formats.reader import read_model
+from graphlathe.formats.skeleton import Skeleton, scan
+from graphlathe.formats.source import as_onnx_file
+from graphlathe.ir import Model, Scratch
+from graphlathe.ir.census import count_ops, count_parameters
+from graphlathe.options import Options
+from graphlathe.passes.prepare import Prepared, prepare
+from graphlathe.report import ModelSummary
+from graphlathe.task import Task
+from graphlathe.validation.runner import RunFailed, Runnable
+
+
+class Original:
+    def __init__(self, task: Task, scratch: Scratch) -> None:
+        self.task, self.scratch = task, scratch
+        self.path: Path = as_onnx_file(task.source, scratch)
+        skeleton = self._scan(scratch)
+        self._unspent: Model | None = read_model(skeleton)
+        self.onnx_bytes = self.path.stat().st_size + skeleton.data_bytes
+        """The size as an ONNX binary, whatever format it came in."""
+        self.summary = summarize([self._unspent], task.source.stat().st_size + skeleton.data_bytes)
+
+    def _scan(self, scratch: Scratch | None = None) -> Skeleton:
+        return scan(self.path, folder=self.task.source.parent, trusted=self.task.trusted, scratch=scratch)
+
+    def prepared(self, options: Options) -> Prepared:
+        model, self._unspent = self._unspent or read_model(self._scan(self.scratch)), None
+        return prepare(model, options, self._loads)
+
+    def runnable(self) -> Runnable:
+        return Runnable(self._scan(), self.task.custom_op_library)
+
+    def _loads(self) -> bool:
+        try:
+            self.runnable().open()
+        except RunFailed:
+            return False
+        return True
+
+
+def summarize(models: list[Model], size: int) -> ModelSummary:
+    ops = sum(map(count_ops, models[1:]), count_ops(models[0]))
+    parameters = sum(map(count_parameters, models))
+    return ModelSummary(ops=ops.total(), bytes=size, parameters=parameters, op_types=dict(ops.most_common()))

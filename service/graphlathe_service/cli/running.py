@@ -1,0 +1,102 @@
+"""What the commands that run a job have in common."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self, TypeVar
+
+import click
+
+from graphlathe.errors import GraphlatheError, InvalidOption, ValidationFailed
+from graphlathe.options import Options
+from graphlathe.report import Report
+from graphlathe.task import Task
+from graphlathe_service.cli import display
+
+INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def job_flags(command: Command) -> Command:
+    flags = (
+        click.option(
+            "--samples", type=INPUT, multiple=True, help="An .npz file of inputs to validate with.  [repeatable]"
+        ),
+        click.option("--report", "report_path", type=OUTPUT, metavar="FILE.json", help="Where to write the report."),
+        click.option(
+            "--custom-op-library", type=INPUT, help="A shared library that onnxruntime needs to run the model."
+        ),
+    )
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
+
+
+@dataclass(frozen=True)
+class Invocation:
+    source: Path
+    samples: Sequence[Path]
+    report_path: Path | None
+    custom_op_library: Path | None
+
+    @classmethod
+    def take(cls, flags: dict[str, Any]) -> Self:
+        """Takes out of `flags` all that is not an option."""
+        return cls(**{field.name: flags.pop(field.name) for field in fields(cls)})
+
+    def check_paths(self, target: Path) -> None:
+        report_path = self.report_path
+        if not self.source.is_file():
+            raise click.UsageError(f"SOURCE {str(self.source)!r} is not a regular file")
+        for path in filter(None, (target, report_path)):
+            if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+                raise click.UsageError(f"cannot write {str(path)!r}: its folder is missing or read-only")
+        if report_path and report_path.suffix != ".json":
+            raise click.UsageError(f"--report {str(report_path)!r} should end in .json")
+        if report_path and report_path.resolve() in (self.source.resolve(), target.resolve()):
+            raise click.UsageError(f"--report {str(report_path)!r} would overwrite the model")
+
+    @contextmanager
+    def staged(self, options: Options, beside: Path) -> Iterator[tuple[Report, Path]]:
+        """Run the job in a hidden folder next to its destination, so that publishing is a rename."""
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the folder is removed
+        with TemporaryDirectory(prefix=".graphlathe-", dir=beside) as name:
+            task = Task(self.source, Path(name), options, self.samples, True, self.custom_op_library)
+            try:
+                report = _run(task)
+            except ValidationFailed as error:
+                self._save(error.report)
+                raise
+            self._save(report)
+            yield report, task.folder
+
+    def _save(self, report: Report) -> None:
+        if self.report_path:
+            self.report_path.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def exit_codes() -> Iterator[None]:
+    try:
+        yield
+    except InvalidOption as error:
+        raise click.UsageError(display.printable(str(error))) from None
+    except (GraphlatheError, OSError) as error:
+        raise click.ClickException(display.printable(str(error))) from None
+
+
+def _run(task: Task) -> Report:
+    with display.progress() as note_progress:
+        gc.disable()  # importing makes many objects and no garbage
+        from graphlathe import pipeline
+
+        gc.freeze()
+        gc.enable()
+        return pipeline.run(task, note_progress)

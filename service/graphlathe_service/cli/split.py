@@ -1,0 +1,32 @@
+"""`graphlathe split`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphlathe.options import SplitOptions
+from graphlathe_service.cli import display
+from graphlathe_service.cli.flags import given, option_flags
+from graphlathe_service.cli.running import INPUT, Invocation, exit_codes, job_flags
+
+
+@click.command(params=list(option_flags(SplitOptions)))
+@click.argument("source", type=INPUT)
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@job_flags
+def split(folder: Path, **flags: Any) -> None:
+    """Optimize SOURCE, and write one model for each --parts group, and their manifest, into FOLDER."""
+    invocation, exists = Invocation.take(flags), folder.is_dir()
+    invocation.check_paths(folder / "manifest.json" if exists else folder)
+    with (
+        exit_codes(),
+        invocation.staged(SplitOptions.parse(given(flags)), folder if exists else folder.parent) as staged,
+    ):
+        report, staging = staged
+        folder.mkdir(exist_ok=True)
+        for file in report.files:  # the manifest is the last
+            (staging / file.name).replace(folder / file.name)
+    display.show_report(report, folder)
+    for part in report.parts:
+        click.echo(f"  {part.file}: {part.ops:,} ops, {part.bytes:,} bytes")
