@@ -1,7 +1,6 @@
 """Computing each distinct dim or shape vector once, from the earliest value that has it."""
 
 import itertools
-import math
 from collections.abc import Hashable, Iterator, Sequence
 
 from graphlathe.analysis.items import SHAPE_ARITHMETIC
@@ -36,8 +35,11 @@ def _is_symbolic(value: Value) -> bool:
     return value.items is not None and value.const is None and all(map(is_size_arithmetic, value.items.flat))
 
 
-def _first_measured(value: Value) -> float:
-    return min((user.position for user in value.users if user.op == "Shape"), default=math.inf)
+def _captures_in_order(graph: Graph) -> Iterator[Value]:
+    """As the nodes read them, Shape nodes first. Their own order is lost in a file, so no choice may rest on it."""
+    captures = set(graph.captures)
+    readers = sorted([*graph.nodes, *graph.endpoints] if captures else (), key=lambda node: node.op != "Shape")
+    return (value for node in readers for value in node.inputs if value in captures)
 
 
 class _Sharing:
@@ -51,10 +53,10 @@ class _Sharing:
 
     def walk(self) -> Iterator[Value]:
         """The shape values in order of execution. The tables hold only what precedes each, so no cycle can form."""
-        self.known = {_key(value): value for value in reversed(self.graph.captures) if _is_symbolic(value)}
+        captures = list(_captures_in_order(self.graph))
+        self.known = {_key(value): value for value in reversed(captures) if _is_symbolic(value)}
         self.homes, self.passed = {}, set()
-        # The order of captures is lost in a file, so a choice among them must follow from the nodes.
-        for value in (*self.graph.inputs, *sorted(self.graph.captures, key=_first_measured)):
+        for value in (*self.graph.inputs, *captures):
             self.settle_in(value)
         for node in list(self.graph.nodes):
             if node.op in SHAPE_ARITHMETIC and node in self.graph.nodes:
