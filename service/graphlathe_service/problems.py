@@ -13,6 +13,7 @@ TYPE_PREFIX = "urn:graphlathe:problem:"
 # The kinds are part of the public contract.
 KINDS = {
     "bad-request": (400, "The request is malformed"),
+    "unauthorized": (401, "A bearer token is required"),
     "not-found": (404, "Not found"),
     "method-not-allowed": (405, "Method not allowed"),
     "not-acceptable": (406, "The reply cannot take the form asked for"),
@@ -25,6 +26,7 @@ KINDS = {
     "time-limit": (422, "The job took too long"),
     "memory-limit": (422, "The job took too much memory"),
     "worker-crashed": (422, "The model crashed its worker"),
+    "queue-full": (429, "The queue is full"),
     "internal-error": (500, "Graphlathe has a bug"),
     "unavailable": (503, "The service cannot do this now"),
     "disk-full": (507, "The server's disk is full"),

@@ -2,8 +2,9 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
-from pydantic import ByteSize, Field
+from pydantic import ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 PREFIX = "GRAPHLATHE_"
@@ -21,6 +22,8 @@ class Settings(BaseSettings):
     job_memory_limit: ByteSize = Field(default=ByteSize(8 * GIB), gt=0)
     job_time_limit: float = Field(default=1800, gt=0)
     result_ttl: float = Field(default=3600, ge=1)
+    token: SecretStr | None = None
+    log_format: Literal["json", "text"] = "json"
 
 
 def variable(field: str) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from graphlathe.options import BaseOptions
 from graphlathe_service.jobs.job import Command, Job, JobFolder
@@ -24,6 +24,10 @@ class JobManager:
     store: JobStore
     runner: Runner
     library: Library
+    observers: list[Callable[[Job], None]] = field(default_factory=list)
+
+    async def counts(self) -> dict[str, int]:
+        return await asyncio.to_thread(self.store.counts)
 
     async def submit(self, command: Command, receive: Callable[[JobFolder], Awaitable[BaseOptions]]) -> JobFolder:
         """Queue a job once `receive` has filled its folder. A broken upload leaves nothing behind."""

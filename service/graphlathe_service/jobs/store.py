@@ -30,6 +30,10 @@ class JobStore:
     def is_writable(self) -> bool:
         return os.access(self._root, os.W_OK) and shutil.disk_usage(self._root).free > 0
 
+    def counts(self) -> dict[str, int]:
+        states = [job.state for folder in self._folders() if (job := folder.load())]
+        return {state: states.count(state) for state in ("queued", "running")}
+
     def recover(self) -> None:
         """Settle what an earlier server left unfinished."""
         for folder in self._folders():
