@@ -34,7 +34,8 @@ COMPILE := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.1
 	--custom-compile-command "make pins"
 pins: $(VENV)/.dev
 	$(COMPILE) -o requirements.txt $(ARGS)
-	$(COMPILE) -o requirements-dev.txt --extra dev -c requirements.txt $(ARGS)
+	$(COMPILE) -o requirements-cluster.txt --extra cluster -c requirements.txt $(ARGS)
+	$(COMPILE) -o requirements-dev.txt --extra cluster --extra dev -c requirements-cluster.txt $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
