@@ -18,6 +18,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import graphlathe
 
+DOMAINS = ("local", "vendor", "ai.graphlathe", "ai.graphlathe.kernel")
 SIZES = ((2, 3, 5, 4), (4, 6, 2, 3), (1, 1, 1, 1), (0, 2, 3, 1), (3, 0, 1, 2), (1, 4, 0, 0))
 """For each run, the sizes of the dynamic dims in the order of their appearance."""
 
@@ -84,7 +85,7 @@ class Scope(dict):
 
 def parse(text, opset=18, ir_version=10, **weights):
     """A model from the ONNX text of its graph, which may be followed by functions of the domain `local`."""
-    domains = "".join(f', "{domain}": 1' for domain in ("local", "vendor") if f"{domain}." in text)
+    domains = "".join(f', "{domain}": 1' for domain in DOMAINS if f"{domain}." in text)
     proto = onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset}{domains}]> g {text}')
     proto.graph.initializer.extend(numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items())
     return proto

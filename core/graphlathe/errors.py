@@ -25,6 +25,12 @@ class InvalidOption(GraphlatheError):
     kind = "invalid-option"
 
 
+class TooLarge(GraphlatheError):
+    """The model is over a limit of the service."""
+
+    kind = "too-large"
+
+
 class ValidationFailed(GraphlatheError):
     """No result could be shown to agree with the original. `report` has the details."""
 

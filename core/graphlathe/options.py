@@ -19,8 +19,8 @@ def _is_spelled(given: Any) -> bool:
     return isinstance(given, list | tuple) and all(isinstance(entry, str) for entry in given)
 
 
-def _pairs(entries: list[str], example: str) -> list[tuple[str, str]]:
-    pairs = [entry.rpartition(":") for entry in entries]
+def _pairs(entries: list[str], example: str, separator: str = ":") -> list[tuple[str, str]]:
+    pairs = [entry.rpartition(separator) for entry in entries]
     for entry, (name, _, _) in zip(entries, pairs, strict=True):
         if not name:
             raise ValueError(f"{entry!r} should look like {example}")
@@ -37,6 +37,10 @@ def _shapes(given: Any) -> Any:
 
 def _sizes(given: Any) -> Any:
     return dict(_pairs(given, "batch:1")) if _is_spelled(given := _listed(given)) else given
+
+
+def _states(given: Any) -> Any:
+    return dict(_pairs(given, "past=present", "=")) if _is_spelled(given := _listed(given)) else given
 
 
 def _runs(given: Any) -> Any:
@@ -142,6 +146,15 @@ class Options(BaseOptions):
     )
     functions: Literal["inline", "keep"] = Field(
         default="inline", description="Inline model-local functions, or keep them and optimize them in place."
+    )
+    state: Annotated[dict[str, str], BeforeValidator(_states)] = Field(
+        default={}, description="Lift an input and the output that hands it back into side effects, as in past=present."
+    )
+    effects: Literal["keep", "lower"] = Field(
+        default="keep", description="Keep side effects, or lower them to a standard model."
+    )
+    kernels: bool = Field(
+        default=False, description="Gather connected elementwise, view and Reduce nodes into kernels."
     )
     validation: Literal["auto", "require", "off"] = Field(
         default="auto", description="require refuses a model that cannot be verified; off skips the runs."

@@ -88,6 +88,15 @@ class Seconds(_Part):
     model_config = ConfigDict(serialize_by_alias=True, populate_by_name=True)
 
 
+class KernelReport(_Part):
+    """One call of a kernel."""
+
+    function: str
+    ops: int
+    writes_before: list[str] = Field(description="The values that it wrote out before the passes on its outputs.")
+    writes_after: list[str]
+
+
 class MemoUse(_Part):
     hits: int = Field(default=0, description="Bodies and functions that were equal to one optimized before.")
     misses: int = 0
@@ -106,8 +115,10 @@ class Report(_Part):
     duplicated_bytes: int = Field(description="For a split: weights that more than one part holds, beyond one copy.")
     passes: list[PassReport]
     memo: MemoUse
+    kernels: list[KernelReport]
     validation: Validation
     hints: list[str]
+    cached: bool = Field(default=False, description="Whether the service had this result from an equal request.")
     seconds: Seconds
 
 

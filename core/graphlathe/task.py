@@ -5,7 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from graphlathe.errors import TooLarge
 from graphlathe.options import Options
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each is named after its setting, `GRAPHLATHE_<NAME>`."""
+
+    max_unpacked_size: int = 64 << 30
+    max_nodes: int = 5_000_000
+    max_nesting_depth: int = 30
+    max_validation_size: int = 2 << 30
+
+    def check(self, name: str, amount: int, what: str) -> None:
+        if amount > (limit := getattr(self, name)):
+            raise TooLarge(f"{what}: {amount:,} is over the limit of {limit:,} (GRAPHLATHE_{name.upper()})")
 
 
 @dataclass(frozen=True)
@@ -19,4 +34,5 @@ class Task:
     trusted: bool = False
     """Whether external data may be a symlink that leaves the model's folder. Never for uploads."""
     custom_op_library: Path | None = None
+    limits: Limits = Limits()
     id: str = field(default_factory=lambda: secrets.token_hex(16))

@@ -12,6 +12,7 @@ from graphlathe.passes.captures import (
     prune_captures,
     share_weights,
 )
+from graphlathe.passes.effects.ops import holds_effects
 from graphlathe.passes.memo import Memo
 from graphlathe.report import MemoUse
 from graphlathe.rewrite.context import Context
@@ -61,7 +62,8 @@ class Bodies:
         if graph is context.model.graph:
             called = {context.model.callee(node) for inner in context.model.graphs() for node in inner.nodes}
             for (_, name, _), function in context.model.functions.items():
-                if function in called or name in context.options.keep:
+                # Rules could cut a path of ordinary ops that orders the effects in a function.
+                if (function in called or name in context.options.keep) and not holds_effects(function, context.model):
                     context.inference.graph(function)
                     if self._visit(function, f" in function {name!r}", context):
                         context.inference.graph(function)

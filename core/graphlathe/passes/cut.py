@@ -27,7 +27,7 @@ def boundary_info(value: Value, declared: ValueInfoProto | None = None) -> Value
 
 def cut(graph: Graph, inputs: Sequence[str | None], outputs: Sequence[str | None]) -> list[bool]:
     """Cut an inferred graph, and return the input mask. An empty list keeps that side; None marks an absent entry."""
-    named = {value.name: value for value in graph.values()}
+    named = {value.name: value for value in graph.values()} | {e.name: e.value for e in graph.outputs}
     for side, names in (("inputs", inputs), ("outputs", outputs)):
         seen: set[str] = set()
         for name in filter(None, names):
@@ -37,7 +37,7 @@ def cut(graph: Graph, inputs: Sequence[str | None], outputs: Sequence[str | None
                 raise InvalidOption(f"{side}: {name!r} is listed twice")
             seen.add(name)
     if outputs:
-        _set_outputs(graph, [named[name] for name in outputs if name])
+        _set_outputs(graph, {name: named[name] for name in outputs if name})
     borders = {named[name] for name in inputs if name}
     results = [endpoint.value for endpoint in graph.outputs]
     region = order.dependencies_first(order.producers(value for value in results if value not in borders), borders)
@@ -57,14 +57,14 @@ def cut(graph: Graph, inputs: Sequence[str | None], outputs: Sequence[str | None
     return mask
 
 
-def _set_outputs(graph: Graph, values: list[Value]) -> None:
+def _set_outputs(graph: Graph, values: dict[str, Value]) -> None:
     if not values:
         raise InvalidOption("outputs: all entries are absent")
-    declared = {endpoint.value: endpoint.info for endpoint in graph.outputs}
+    declared = {endpoint.name: endpoint.info for endpoint in graph.outputs}
     for endpoint in graph.outputs:
         endpoint.set_inputs(())
-    declared |= {value: value.declared for value in graph.inputs if value.declared}
-    graph.outputs = [Endpoint(value, declared.get(value) or boundary_info(value)) for value in values]
+    declared |= {value.name: value.declared for value in graph.inputs if value.declared}
+    graph.outputs = [Endpoint(value, declared.get(name) or boundary_info(value)) for name, value in values.items()]
 
 
 def _as_input(value: Value, graph: Graph) -> Value:

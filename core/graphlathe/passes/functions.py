@@ -4,14 +4,13 @@ from graphlathe.analysis.signature import Contradiction, check_signature
 from graphlathe.errors import InvalidModel
 from graphlathe.ir import Graph, Node, find_operator, order
 from graphlathe.ir.clone import instantiate
+from graphlathe.passes.effects.ops import KERNEL_DOMAIN, holds_effects
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.splicing import inline
 from graphlathe.rules.control_flow import rule
 
 INLINE = rule.step("inline_functions", "A call of a model-local function = its body", "pass")
-KERNEL_DOMAIN = "ai.graphlathe.kernel"
-"""Functions here run as one unit, and are never inlined."""
 
 
 def inline_functions(graph: Graph, context: Context) -> None:
@@ -30,6 +29,8 @@ def inline_functions(graph: Graph, context: Context) -> None:
 def _may_inline(call: Node, graph: Graph, context: Context) -> bool:
     function, operator = context.model.callee(call), call.operator
     if function is None or operator.op_type in context.options.keep or operator.domain == KERNEL_DOMAIN:
+        return False
+    if holds_effects(function, context.model):  # it must run as one unit
         return False
     if call.op != operator.key or any(isinstance(v, Graph | list) for v in (function.defaults | call.attrs).values()):
         return False

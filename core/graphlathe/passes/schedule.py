@@ -6,20 +6,45 @@ from collections.abc import Callable
 from functools import partial
 
 from graphlathe import rules as _rules  # noqa: F401  importing registers them
+from graphlathe.analysis.infer import Inference
 from graphlathe.ir import Graph
 from graphlathe.ir.census import count_ops
 from graphlathe.passes.batch_branches import BATCH_BRANCHES, batch_pooled_branches
 from graphlathe.passes.bodies import BODIES, Bodies
 from graphlathe.passes.dead_code import DEAD_CODE, remove_dead_code
+from graphlathe.passes.effects.kernels import (
+    CLUSTER,
+    PRUNE,
+    cluster_kernels,
+    kernel_reports,
+    prune_kernel_outputs,
+    written_values,
+)
+from graphlathe.passes.effects.lifting import lower
+from graphlathe.passes.effects.update_state import (
+    EXTEND,
+    MERGE,
+    SHRINK,
+    SPREAD,
+    OrderGuard,
+    extend_output_for_update_state,
+    merge_output_for_update_state,
+    shrink_update_state,
+    spread_update_state,
+)
+from graphlathe.passes.effects.verify import Effects
 from graphlathe.passes.functions import INLINE, inline_functions
+from graphlathe.passes.interface import bind_inputs
 from graphlathe.passes.share_shapes import SHARE_SHAPES, share_shapes
-from graphlathe.report import PassReport
+from graphlathe.report import KernelReport, PassReport
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.driver import rewrite_graph
 from graphlathe.rewrite.insertion import cleanup
 
 REPLAY = cleanup.step("replay", "Every node goes through the insert-time optimizer once", "pass")
 SIMPLIFY = cleanup.step("simplify", "The rules are applied until none fires", "pass")
+LOWER = "lower_effects"
+"""Asked for by an option, so it is not in the registry."""
 
 Pass = Callable[[Graph, Context], None]
 _MOST_ROUNDS = 50
@@ -40,22 +65,62 @@ _ROUND: list[tuple[str, Pass]] = [
 ]
 
 
+def lower_effects(graph: Graph, context: Context) -> None:
+    lower(context.model)
+    context.inference = Inference(context.model, context.options.trust_value_info)
+    bind_inputs(context.model, context.inference, context.options.trust_dim_names)
+    context.inference.graph(graph)
+    context.fired[LOWER] += 1
+
+
 class Schedule:
-    def __init__(self, context: Context, progress: Callable[[str], None], checkpoint: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        effects: Effects | None,
+        progress: Callable[[str], None],
+        checkpoint: Callable[[str], None],
+    ) -> None:
         """`checkpoint` is told the name of each pass that has changed the model."""
         self.context, self.progress, self.checkpoint = context, progress, checkpoint
         self.reports: list[PassReport] = []
         self.bodies = Bodies(self.optimize_graph)
+        self.guard = effects and OrderGuard(effects)
+        self.kernels: list[KernelReport] = []
 
     def optimize(self) -> None:
-        graph, level = self.context.model.graph, abs(self.context.options.level)
+        model, options = self.context.model, self.context.options
+        graph, level = model.graph, abs(options.level)
         if level == 1:
             self.run(DEAD_CODE, remove_dead_code, graph)
             self.run(REPLAY, replay, graph)
         elif level == 2:
+            if self.guard:
+                self.run(SPREAD, spread_update_state, graph)
             self.optimize_graph(graph)
+        if options.kernels:
+            self.run(CLUSTER, cluster_kernels, graph)
+        written_before = written_values(model)
+        if level == 2 and (model.functions or self.guard):
+            self.trim_kernels(graph)
+        if self.guard and options.effects == "lower":
+            self.guard = None
+            self.run(LOWER, lower_effects, graph, is_optional=False)
+            if level == 2 and model.functions:
+                self.run(DEAD_CODE, remove_dead_code, graph)
+                self.run(PRUNE, prune_kernel_outputs, graph)
+        elif self.guard and level == 2:
+            self.run(SHRINK, shrink_update_state, graph)
         if level:
             self.run(DEAD_CODE, remove_dead_code, graph)
+        self.kernels = kernel_reports(written_before, model)
+
+    def trim_kernels(self, graph: Graph) -> None:
+        self.run(PRUNE, prune_kernel_outputs, graph)
+        if self.guard:
+            self.run(EXTEND, extend_output_for_update_state, graph)
+            self.run(MERGE, merge_output_for_update_state, graph)
+            self.run(PRUNE, prune_kernel_outputs, graph)
 
     def optimize_graph(self, graph: Graph, place: str = "") -> None:
         """The whole pipeline, for the main graph or for the body or function at `place`."""
@@ -72,16 +137,18 @@ class Schedule:
                 return
         raise RuntimeError(f"the passes do not converge: {[report.rules for report in self.reports[-3:]]}")
 
-    def run(self, name: str, function: Pass, graph: Graph, place: str = "") -> bool:
+    def run(self, name: str, function: Pass, graph: Graph, place: str = "", *, is_optional: bool = True) -> bool:
         """Run one pass, and return whether it changed anything. Passes on bodies count toward the outer one."""
         context = self.context
-        if name not in context.enabled:
+        if is_optional and name not in context.enabled:
             return False
         before, start = Counter(context.fired), time.perf_counter()
         if not place:
             self.progress(name)
             ops = self.reports[-1].ops_after if self.reports else count_ops(context.model).total()
         function(graph, context)
+        if self.guard and not place:
+            self.guard.restore()
         seconds, fired = time.perf_counter() - start, context.fired - before
         if not place:
             after = count_ops(context.model).total() if fired else ops

@@ -9,7 +9,6 @@ import onnx
 import onnxruntime
 
 from graphlathe import __version__
-from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import Layout, lay_out
 from graphlathe.ir import Model, Scratch
 from graphlathe.options import Options
@@ -19,14 +18,13 @@ from graphlathe.passes.prepare import Prepared
 from graphlathe.passes.schedule import Schedule
 from graphlathe.pipeline.original import Original
 from graphlathe.pipeline.output import Output, make_output
-from graphlathe.pipeline.reference import make_validator
+from graphlathe.pipeline.reference import Reference
 from graphlathe.pipeline.stages import Stages
 from graphlathe.report import Report, ResultFile, Seconds, Validation
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.registry import RETIRED, REWRITES, select
 from graphlathe.task import Task
 from graphlathe.validation.blame import rules_at_fault
-from graphlathe.validation.validator import Validator
 
 _GROWTH_BYTES, _GROWTH_SHARE = 1 << 16, 0.01
 
@@ -52,7 +50,7 @@ class Outcome:
 
     @property
     def fired(self) -> set[str]:
-        return {name for report in self.optimized.schedule.reports for name in report.rules}
+        return {name for report in self.optimized.schedule.reports for name in report.rules} & REWRITES.keys()
 
 
 class Job:
@@ -60,16 +58,17 @@ class Job:
         self.task, self.scratch, self.stage = task, scratch, stage
         self.options, self.enabled = task.options, select(task.options)
         if parts := getattr(task.options, "parts", None):
-            self.options = task.options.model_copy(update={"outputs": list({name: None for p in parts for name in p})})
+            requested = list({name: None for group in parts for name in group})
+            self.options = task.options.model_copy(update={"outputs": requested, "effects": "lower"})
         with stage("read"):
             self.original = Original(task, scratch)
         self.size_limit = self.original.onnx_bytes + max(_GROWTH_BYTES, self.original.onnx_bytes * _GROWTH_SHARE)
         self.assumptions: list[str] = []
-        self.validator: Validator | None = None
+        self.reference: Reference | None = None
         if self.options.validation != "off":
             with stage("validate"):
-                self.validator = make_validator(self.original, self.options)
-            if self.options.trust_dim_names and (name := self.validator.contradicted_dim_name):
+                self.reference = Reference(self.original, self.options)
+            if self.options.trust_dim_names and (name := self.reference.validator.contradicted_dim_name):
                 self.options = self.options.model_copy(update={"trust_dim_names": False})
                 self.assumptions.append(f"dim names are not trusted: {name} has two sizes in one validation input")
 
@@ -77,7 +76,7 @@ class Job:
         faults: list[str] = []
 
         def checkpoint(model: Model, name: str) -> None:
-            if self.options.level < 0 and self.validator and not dropped and not faults:
+            if self.options.level < 0 and self.reference and not dropped and not faults:
                 folder, [file, *_] = self._write(lay_out(model, self.options.name), "checkpoint")
                 if (verdict := self._check([folder / file.name])).status == "failed":
                     faults.append(f"after the pass {name}, {verdict.reason}")
@@ -104,7 +103,7 @@ class Job:
         model = prepared.model
         with self.stage("optimize"):
             context = Context(model, options, self.scratch, prepared.inference, self.enabled - dropped)
-            schedule = Schedule(context, self.stage.progress, lambda name: checkpoint(model, name))
+            schedule = Schedule(context, prepared.effects, self.stage.progress, lambda name: checkpoint(model, name))
             schedule.optimize()
             if options.input_shapes or options.dims:
                 interface.fix_output_shapes(model)
@@ -124,10 +123,10 @@ class Job:
             return folder, layout.write(folder)
 
     def _check(self, paths: list[Path], *, are_parts: bool = False) -> Validation:
-        if self.validator is None:
+        if self.reference is None:
             return Validation(status="off")
         with self.stage("validate"):
-            return self.validator.check([as_onnx_file(path, self.scratch) for path in paths], are_parts=are_parts)
+            return self.reference.check(paths, are_parts=are_parts)
 
     def mend(self, failed: Outcome) -> Outcome:
         def attempt(dropped: frozenset[str]) -> tuple[bool, Collection[str]]:
@@ -164,6 +163,7 @@ class Job:
             duplicated_bytes=output.duplicated_bytes,
             passes=outcome.optimized.schedule.reports,
             memo=outcome.optimized.schedule.bodies.use,
+            kernels=outcome.optimized.schedule.kernels,
             validation=outcome.validation,
             hints=hints,
             seconds=Seconds.model_validate(self.stage.seconds),

@@ -27,9 +27,9 @@ class Original:
     def _scan(self, scratch: Scratch | None = None) -> Skeleton:
         return scan(self.path, folder=self.task.source.parent, trusted=self.task.trusted, scratch=scratch)
 
-    def prepared(self, options: Options) -> Prepared:
+    def prepared(self, options: Options, *, lowered: bool = False) -> Prepared:
         model, self._unspent = self._unspent or read_model(self._scan(self.scratch)), None
-        return prepare(model, options, self._loads)
+        return prepare(model, options, self._loads, lowered=lowered)
 
     def runnable(self) -> Runnable:
         return Runnable(self._scan(), self.task.custom_op_library)

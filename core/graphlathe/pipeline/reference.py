@@ -1,37 +1,84 @@
-"""Choosing what a result is held against."""
+"""What a result is held against, and how a result of any kind gets there."""
 
-from graphlathe.errors import InvalidOption
+from collections import Counter
+from pathlib import Path
+
+from graphlathe.errors import InvalidModel, InvalidOption
+from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import scan
+from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import lay_out
 from graphlathe.ir import Model
 from graphlathe.options import Options
+from graphlathe.passes.effects.lifting import lower
+from graphlathe.passes.effects.ops import is_stateful
+from graphlathe.passes.effects.verify import Effects, verify
 from graphlathe.pipeline.original import Original
+from graphlathe.report import Validation
 from graphlathe.validation import samples
 from graphlathe.validation.runner import Runnable
 from graphlathe.validation.validator import Validator
 
 
-def make_validator(original: Original, options: Options) -> Validator:
-    """A cut model gets the original's own values at the cut. If those cannot be had, the cut unoptimized stands in."""
-    target = original.prepared(options).model
-    if not (options.inputs or options.outputs):
-        return _validator(original, original.runnable(), target, target, options)
-    try:
-        whole = original.prepared(options.model_copy(update={"inputs": [], "outputs": []})).model
-        validator = _validator(original, original.runnable(), whole, target, options)
-        if validator.obstacle is None:
-            return validator
-    except InvalidOption:  # the samples or shapes may be meant for the cut's inputs
-        pass
-    [file] = lay_out(target, "cut.onnx").write(original.scratch.folder)[:1]
-    runnable = Runnable(scan(original.scratch.folder / file.name), original.task.custom_op_library)
-    validator = _validator(original, runnable, target, target, options)
-    validator.notes.append("the whole original was not run, so the reference is the same cut without optimization")
-    return validator
+class Reference:
+    def __init__(self, original: Original, options: Options) -> None:
+        self.original, self.options, self.scratch = original, options, original.scratch
+        uncut = options.model_copy(update={"inputs": [], "outputs": []})
+        self.is_cut = uncut != options
+        target = original.prepared(options)
+        self.effects = target.effects
+        if self.effects:
+            target = original.prepared(options, lowered=True)
+        # A cut model gets the original's own values at the cut. If those cannot be had, the cut unoptimized stands in.
+        try:
+            whole = original.prepared(uncut, lowered=True) if self.is_cut else target
+            runnable = self._runnable(whole.model) if whole.is_stateful_file else original.runnable()
+            self.validator = self._validator(runnable, whole.model, target.model, {} if self.is_cut else whole.feedback)
+            if not (self.is_cut and self.validator.obstacle):
+                return
+        except InvalidOption:
+            if not self.is_cut:  # or else the samples and shapes may be meant for the cut's inputs
+                raise
+        self.validator = self._validator(self._runnable(target.model), target.model, target.model, {})
+        self.validator.notes.append(
+            "the whole original was not run, so the reference is the same cut without optimization"
+        )
+
+    def _written(self, model: Model, name: str) -> Path:
+        lay_out(model, name).write(self.scratch.folder)
+        return self.scratch.folder / name
+
+    def _runnable(self, model: Model) -> Runnable:
+        return Runnable(scan(self._written(model, self.scratch.new_file().name)), self.original.task.custom_op_library)
+
+    def _validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
+        feeds = [samples.load_sample(path, model) for path in self.original.task.samples]
+        for shapes in self.options.test_shapes:
+            samples.check_shapes(shapes, model, "test_shapes")
+        return Validator(runnable, model, target, self.options, feeds, feedback)
+
+    def check(self, paths: list[Path], *, are_parts: bool = False) -> Validation:
+        paths = [as_onnx_file(path, self.scratch) for path in paths]
+        if self.effects and is_stateful(model := read_model(scan(paths[0]))):
+            try:
+                complaint = _changed_version(self.effects, verify(model))
+            except InvalidModel as error:
+                complaint = str(error)
+            if complaint:
+                return Validation(status="failed", reason=f"the order of side effects changed: {complaint}")
+            lower(model)
+            paths = [self._written(model, "lowered.onnx")]
+        return self.validator.check(paths, are_parts=are_parts)
 
 
-def _validator(original: Original, runnable: Runnable, model: Model, target: Model, options: Options) -> Validator:
-    feeds = [samples.load_sample(path, model) for path in original.task.samples]
-    for shapes in options.test_shapes:
-        samples.check_shapes(shapes, model, "test_shapes")
-    return Validator(runnable, model, target, options, feeds)
+def _changed_version(before: Effects, after: Effects) -> str | None:
+    """Each Load must still see the same Assign. Accesses are matched by name where that stayed, and else by count."""
+    old, new = before.versions(), after.versions()
+    labels = Counter(str(access) for _, _, access in old)
+    seen = {str(access): (state, count) for state, count, access in old if labels[str(access)] == 1}
+    for state, count, access in new:
+        if seen.get(str(access), (state, count)) != (state, count):
+            return f"{access} now comes after {count} Assigns to {state!r}"
+    tallies = [Counter((state, count, access.writes) for state, count, access in side) for side in (old, new)]
+    lost = tallies[0] - tallies[1]
+    return f"an access to {next(iter(lost))[0]!r} is gone or has moved" if lost else None

@@ -1,6 +1,7 @@
 """Holding results against the original."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,29 @@ from graphlathe.options import Options
 from graphlathe.report import OutputComparison, Validation, ValidationRun
 from graphlathe.validation.compare import Tolerance, compare
 from graphlathe.validation.near_ties import compare_past_decisions
-from graphlathe.validation.runner import Feed, RunFailed, Runnable, shapes_of
+from graphlathe.validation.runner import Feed, RunFailed, Runnable, Session, shapes_of
 from graphlathe.validation.samples import contradicted_dim_name
 from graphlathe.validation.search import Search, Trial
 from graphlathe.validation.structure import checker_complaint, interface_complaint
 
+_STEPS = 3
+
 
 class Validator:
     def __init__(
-        self, original: Runnable, model: Model, target: Model, options: Options, samples: Sequence[Feed]
+        self,
+        original: Runnable,
+        model: Model,
+        target: Model,
+        options: Options,
+        samples: Sequence[Feed],
+        feedback: dict[str, str],
     ) -> None:
-        """`model` is the original's IR. `target` has the interface that results must have, which a cut changes."""
+        """`model` is the original's IR. `target` has the interface that results must have, which a cut changes.
+
+        `feedback` maps the input of each state to the output that it gets on the next step.
+        """
+        self.feedback = feedback
         self.original, self.model, self.target, self.options = original, model, target, options
         self.outputs = list(dict.fromkeys(endpoint.name for endpoint in target.graph.outputs))
         own_inputs = {value.name for value in model.graph.inputs}
@@ -40,6 +53,9 @@ class Validator:
             return
         search.run(samples)
         self.trials, self.notes = search.trials, search.notes
+        self.steps = [len(_steps(search.session, trial.feed, feedback)) if feedback else 1 for trial in self.trials]
+        if feedback and self.trials:
+            self.notes.append(f"the state was fed back, over {' or '.join(map(str, sorted(set(self.steps))))} steps")
         if not self.trials:
             tried = "the samples" if samples else "any inputs that were made up"
             advice = "send `samples` (.npz files of inputs that it accepts) or `test_shapes`"
@@ -54,16 +70,29 @@ class Validator:
             return Validation(status="unverified", reason=self.obstacle)
         # Inlining renames random ops. All of them then share one seed, which is a weaker test but a fair one.
         seed_by_name = all(result.noise_sources <= self.original.noise_sources for result in results)
-        expected = self._expected(seed_by_name) if self.original.noise_sources else [t.values for t in self.trials]
+        expected = (
+            self._expected(seed_by_name)
+            if self.original.noise_sources or self.feedback
+            else [t.values for t in self.trials]
+        )
         feeds = [
             t.feed | {name: want[name] for name in self.cut_inputs}
             for t, want in zip(self.trials, expected, strict=True)
         ]
         notes = list(self.notes)
         try:
-            runs = list(map(self._compare, expected, _run_in_turn(results, feeds, seed_by_name)))
+            if self.feedback:
+                gotten = self._run_steps(results[0].open(seed_by_name=seed_by_name))
+            else:
+                gotten = _run_in_turn(results, feeds, seed_by_name)
+            runs = list(map(self._compare, expected, gotten))
             mismatch = next((comparison for run in runs for comparison in run if comparison.mismatch), None)
-            if mismatch and len(results) == 1 and (excused := self._excuse(results[0], feeds, seed_by_name, notes)):
+            if (
+                mismatch
+                and len(results) == 1
+                and not self.feedback
+                and (excused := self._excuse(results[0], feeds, seed_by_name, notes))
+            ):
                 runs, mismatch = excused, None
         except RunFailed as error:
             return Validation(status="failed", reason=f"the result does not run: {error}")
@@ -89,7 +118,15 @@ class Validator:
 
     def _expected(self, seed_by_name: bool) -> list[dict[str, Any]]:
         session = self.original.open(seed_by_name=seed_by_name, extra=[*self.outputs, *self.cut_inputs])
-        return [session.run(trial.feed) for trial in self.trials]
+        return self._run_steps(session) if self.feedback else [session.run(trial.feed) for trial in self.trials]
+
+    def _run_steps(self, session: Session) -> list[dict[str, Any]]:
+        """For each trial, each output as the list of its values, step by step."""
+        runs = [
+            _steps(session, trial.feed, self.feedback)[:count]
+            for trial, count in zip(self.trials, self.steps, strict=True)
+        ]
+        return [{name: [step[name] for step in steps] for name in self.outputs} for steps in runs]
 
     def _compare(self, want: dict[str, Any], got: dict[str, Any]) -> list[OutputComparison]:
         return [compare(name, want[name], got[name], self.tolerance) for name in self.outputs]
@@ -112,6 +149,15 @@ class Validator:
     def _is_erratic(self) -> bool:
         pairs = zip(self._expected(True), self._expected(True), strict=True)
         return any(comparison.mismatch for first, second in pairs for comparison in self._compare(first, second))
+
+
+def _steps(session: Session, feed: Feed, feedback: dict[str, str]) -> list[dict[str, Any]]:
+    """Up to three steps. A later one may fail, as when a cache outgrows its mask."""
+    steps = [session.run(feed)]
+    with suppress(RunFailed):
+        while len(steps) < _STEPS:
+            steps.append(session.run(feed | {state: steps[-1][output] for state, output in feedback.items()}))
+    return steps
 
 
 def _run_in_turn(models: list[Runnable], feeds: list[Feed], seed_by_name: bool) -> list[dict[str, Any]]:
