@@ -1,6 +1,7 @@
 """What the pipeline is asked to do. Paths only, so that a task can cross a process boundary."""
 
 import secrets
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from graphlathe.options import Options
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is named after its setting, `GRAPHLATHE_<NAME>`."""
+    """The service's. Each is named after its setting, `GRAPHLATHE_<NAME>`."""
 
     max_unpacked_size: int = 64 << 30
     max_nodes: int = 5_000_000
@@ -21,6 +22,10 @@ class Limits:
     def check(self, name: str, amount: int, what: str) -> None:
         if amount > (limit := getattr(self, name)):
             raise TooLarge(f"{what}: {amount:,} is over the limit of {limit:,} (GRAPHLATHE_{name.upper()})")
+
+
+UNLIMITED = Limits(sys.maxsize, sys.maxsize, max_nesting_depth=100, max_validation_size=1 << 36)
+"""For the command line and Python, whose user owns the machine."""
 
 
 @dataclass(frozen=True)
@@ -34,5 +39,5 @@ class Task:
     trusted: bool = False
     """Whether external data may be a symlink that leaves the model's folder. Never for uploads."""
     custom_op_library: Path | None = None
-    limits: Limits = Limits()
+    limits: Limits = UNLIMITED
     id: str = field(default_factory=lambda: secrets.token_hex(16))

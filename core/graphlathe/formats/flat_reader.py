@@ -43,6 +43,8 @@ _ITEM_TYPES: dict[str, Any] = {
 def parse_flat(text: str) -> ModelProto:
     try:
         document = json.loads(text, object_pairs_hook=_unique_keys)
+        if "\\ud" in text or "\\uD" in text:  # half a surrogate pair is no character
+            json.dumps(document, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise InvalidModel(f"the file is not valid JSON: {error}") from None
     graph: flat.FlatGraph = _checked(flat.FlatGraph, document, "$")

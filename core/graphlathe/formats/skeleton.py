@@ -43,6 +43,12 @@ class Skeleton:
         """The size of the external data files seen so far."""
         return sum(dict(self._data_files.values()).values())
 
+    def data_locations(self) -> list[str]:
+        for proto, _ in tensors_in(self.proto):
+            if proto.data_location == TensorProto.EXTERNAL:
+                self._locate(proto)
+        return list(self._data_files)
+
     def tensor(self, proto: TensorProto) -> Tensor:
         dtype, shape = proto.data_type, tuple(proto.dims)
         if not dtype or dtype not in dtypes.NAMES or min(shape, default=0) < 0 or len(shape) > 64:

@@ -1,7 +1,6 @@
 """Recognizing what a user sent from its content."""
 
 import codecs
-import zipfile
 from pathlib import Path
 
 from onnx import ModelProto
@@ -18,7 +17,7 @@ _OTHER_FORMATS = {
     b"GGUF": "a GGUF model",
     b"\x89HDF": "an HDF5 (Keras) file; convert it with tf2onnx first",
     b"\x93NUMPY": "a NumPy array",
-    b"\x1f\x8b": "gzipped; unpack it first",
+    **dict.fromkeys((b"\x1f\x8b", b"PK\x03\x04"), "an archive inside an archive"),
 }
 _FLATBUFFERS = {b"TFL3": "a TensorFlow Lite model", b"ORTM": "in onnxruntime's own .ort format"}
 _BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -26,14 +25,11 @@ _BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16"
 
 def as_onnx_file(path: Path, scratch: Scratch) -> Path:
     """The model as an ONNX binary: the file itself, or a conversion in the scratch folder."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(512)
-    except OSError as error:
-        raise InvalidModel(f"cannot read {path.name!r}: {error.strerror}") from None
+    with path.open("rb") as file:
+        head = file.read(512)
     if not head:
         raise InvalidModel("the model file is empty")
-    if what := _other_format(path, head):
+    if what := _other_format(head):
         raise InvalidModel(f"the file is not an ONNX model: it is {what}")
     if encoding := _text_encoding(head):
         converted = scratch.new_file()
@@ -42,15 +38,7 @@ def as_onnx_file(path: Path, scratch: Scratch) -> Path:
     return path
 
 
-def _other_format(path: Path, head: bytes) -> str | None:
-    if head.startswith(b"PK\x03\x04"):
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if any(name.endswith("data.pkl") for name in archive.namelist()):
-                    return f"a PyTorch checkpoint; {_EXPORT}"
-        except zipfile.BadZipFile:
-            return "a damaged zip archive"
-        return "a zip archive; unpack it first"
+def _other_format(head: bytes) -> str | None:
     if head[4:10] == b'\0\0\0\0{"':
         return f"a safetensors file, which has weights but no graph; load it and {_EXPORT}"
     if head.lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):

@@ -1,7 +1,6 @@
 """The model as the user sent it, read afresh for whoever needs it."""
 
-from pathlib import Path
-
+from graphlathe.formats.archives import unpack
 from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import Skeleton, scan
 from graphlathe.formats.source import as_onnx_file
@@ -9,6 +8,7 @@ from graphlathe.ir import Model, Scratch
 from graphlathe.ir.census import count_ops, count_parameters
 from graphlathe.options import Options
 from graphlathe.passes.prepare import Prepared, prepare
+from graphlathe.pipeline.limits import check_nesting, check_node_count
 from graphlathe.report import ModelSummary
 from graphlathe.task import Task
 from graphlathe.validation.runner import RunFailed, Runnable
@@ -17,15 +17,20 @@ from graphlathe.validation.runner import RunFailed, Runnable
 class Original:
     def __init__(self, task: Task, scratch: Scratch) -> None:
         self.task, self.scratch = task, scratch
-        self.path: Path = as_onnx_file(task.source, scratch)
+        unpacked, self.folder = unpack(task.source, scratch, task.limits)
+        self.path = as_onnx_file(unpacked, scratch)
         skeleton = self._scan(scratch)
-        self._unspent: Model | None = read_model(skeleton)
+        check_node_count(skeleton, task.limits)
+        model = read_model(skeleton)
+        check_nesting(model, task.limits)
+        self._unspent: Model | None = model
         self.onnx_bytes = self.path.stat().st_size + skeleton.data_bytes
         """The size as an ONNX binary, whatever format it came in."""
-        self.summary = summarize([self._unspent], task.source.stat().st_size + skeleton.data_bytes)
+        self.summary = summarize([model], unpacked.stat().st_size + skeleton.data_bytes)
+        task.limits.check("max_nodes", self.summary.ops, "the model's nodes, with each call's own")
 
     def _scan(self, scratch: Scratch | None = None) -> Skeleton:
-        return scan(self.path, folder=self.task.source.parent, trusted=self.task.trusted, scratch=scratch)
+        return scan(self.path, folder=self.folder, trusted=self.task.trusted, scratch=scratch)
 
     def prepared(self, options: Options, *, lowered: bool = False) -> Prepared:
         model, self._unspent = self._unspent or read_model(self._scan(self.scratch)), None

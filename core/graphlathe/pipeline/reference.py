@@ -52,10 +52,11 @@ class Reference:
         return Runnable(scan(self._written(model, self.scratch.new_file().name)), self.original.task.custom_op_library)
 
     def _validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
-        feeds = [samples.load_sample(path, model) for path in self.original.task.samples]
+        limits = self.original.task.limits
+        feeds = [samples.load_sample(path, model, limits) for path in self.original.task.samples]
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")
-        return Validator(runnable, model, target, self.options, feeds, feedback)
+        return Validator(runnable, model, target, self.options, feeds, feedback, limits)
 
     def check(self, paths: list[Path], *, are_parts: bool = False) -> Validation:
         paths = [as_onnx_file(path, self.scratch) for path in paths]

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto
 
+from graphlathe.errors import TooLarge
 from graphlathe.ir import Array, Model, Value, dtypes
 from graphlathe.ir.declarations import declared_shape
+from graphlathe.task import Limits
 from graphlathe.validation.roles import Role, role_of
 from graphlathe.validation.runner import Feed
 
-MOST_ELEMENTS = 1 << 26
+_LARGEST_RETRY = 1 << 26
+"""Elements. A guess after the first is not worth more."""
 _SIZES = {
     "small": (5, 7, 9, 11, 6, 13, 10, 15, 12),
     "blocks": (64, 96, 32, 128, 160),
@@ -58,8 +61,8 @@ STYLES = list(
 
 
 class Guesser:
-    def __init__(self, model: Model, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, model: Model, seed: int, limits: Limits) -> None:
+        self.seed, self.limits = seed, limits
         self.inputs = [value for value in model.graph.inputs if value.stored is None]
         self.roles = {value: role_of(value, model) for value in self.inputs}
 
@@ -106,8 +109,13 @@ class Guesser:
 
     def feed(self, style: Style, run: int, fixed: Mapping[str, Sequence[int]]) -> Feed:
         shapes = self.shapes(style, run, fixed)
-        if (total := sum(map(math.prod, shapes.values()))) > MOST_ELEMENTS:
-            raise CannotGuess(f"its inputs would have {total} elements")
+        if style != STYLES[0] and sum(map(math.prod, shapes.values())) > _LARGEST_RETRY:
+            raise CannotGuess("its inputs would be huge")
+        size = sum(math.prod(shape) * _exchanged(value).itemsize for value, shape in shapes.items())
+        try:
+            self.limits.check("max_validation_size", size, "the bytes of one run's inputs")
+        except TooLarge as error:
+            raise CannotGuess(str(error)) from None
         random = np.random.default_rng([self.seed, run])
         longest = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=3)
         feed = {}
@@ -116,6 +124,11 @@ class Guesser:
             draws = (_draw(random, dtype, shape, self.roles[value], style, run, index, longest) for _ in range(2))
             feed[value.name] = list(draws) if _is_sequence(value) else next(draws)
         return feed
+
+
+def _exchanged(value: Value) -> np.dtype[Any]:
+    dtype = _element_type(value).tensor_type.elem_type
+    return dtypes.to_numpy(dtype if dtype in dtypes.NATIVE else dtypes.FLOAT)
 
 
 def _is_sequence(value: Value) -> bool:

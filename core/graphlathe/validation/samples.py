@@ -10,12 +10,15 @@ import numpy as np
 from graphlathe.errors import InvalidOption, unknown_name
 from graphlathe.ir import Array, Model, Value, dtypes
 from graphlathe.ir.declarations import DeclaredDim, declared_shape, fits
+from graphlathe.task import Limits
 from graphlathe.validation.runner import Feed
 
 
-def load_sample(path: Path, model: Model) -> Feed:
+def load_sample(path: Path, model: Model, limits: Limits) -> Feed:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            size = sum(member.file_size for member in archive.zip.infolist()) if archive.zip else 0
+            limits.check("max_validation_size", size, f"the bytes of the sample {path.name!r}")
             arrays = {name: np.asarray(archive[name]) for name in archive.files}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise InvalidOption(f"samples: {path.name!r} is not an .npz file of plain arrays: {error}") from None

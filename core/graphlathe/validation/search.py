@@ -8,6 +8,7 @@ import numpy as np
 
 from graphlathe.ir import Model
 from graphlathe.options import Options
+from graphlathe.task import Limits
 from graphlathe.validation.compare import is_informative
 from graphlathe.validation.guesses import STYLES, CannotGuess, Guesser, Style
 from graphlathe.validation.runner import Feed, RunFailed, Runnable
@@ -36,13 +37,13 @@ class Search:
         self.notes: list[str] = []
         self._styles = list(STYLES)
 
-    def run(self, samples: Sequence[Feed]) -> None:
+    def run(self, samples: Sequence[Feed], limits: Limits) -> None:
         for index, sample in enumerate(samples):
             if not self._try(sample):
                 self.notes.append(f"sample {index + 1} was left out: {self.rejections[-1]}")
         try:
             if self.options.test_shapes or not samples:
-                self._guess(Guesser(self.model, self.options.seed))
+                self._guess(Guesser(self.model, self.options.seed, limits))
         except CannotGuess as error:
             self.rejections.append(str(error))
         for node, taken in self.branches.items():

@@ -10,6 +10,7 @@ from graphlathe.formats.skeleton import scan
 from graphlathe.ir import Model
 from graphlathe.options import Options
 from graphlathe.report import OutputComparison, Validation, ValidationRun
+from graphlathe.task import Limits
 from graphlathe.validation.compare import Tolerance, compare
 from graphlathe.validation.near_ties import compare_past_decisions
 from graphlathe.validation.runner import Feed, RunFailed, Runnable, Session, shapes_of
@@ -29,6 +30,7 @@ class Validator:
         options: Options,
         samples: Sequence[Feed],
         feedback: dict[str, str],
+        limits: Limits,
     ) -> None:
         """`model` is the original's IR. `target` has the interface that results must have, which a cut changes.
 
@@ -51,7 +53,7 @@ class Validator:
             advice = "for custom ops, give the command line or Python their library as custom_op_library"
             self.obstacle = f"onnxruntime cannot load the original ({error}); {advice}"
             return
-        search.run(samples)
+        search.run(samples, limits)
         self.trials, self.notes = search.trials, search.notes
         self.steps = [len(_steps(search.session, trial.feed, feedback)) if feedback else 1 for trial in self.trials]
         if feedback and self.trials:

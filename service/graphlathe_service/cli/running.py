@@ -29,10 +29,13 @@ def job_flags(command: Command) -> Command:
         click.option(
             "--samples", type=INPUT, multiple=True, help="An .npz file of inputs to validate with.  [repeatable]"
         ),
-        click.option("--report", "report_path", type=OUTPUT, metavar="FILE.json", help="Where to write the report."),
+        click.option(
+            "--report", "report_path", type=OUTPUT, metavar="FILE.json|FILE.html", help="Where to write the report."
+        ),
         click.option(
             "--custom-op-library", type=INPUT, help="A shared library that onnxruntime needs to run the model."
         ),
+        click.option("--server", metavar="URL", help="Run on this Graphlathe service, with GRAPHLATHE_TOKEN if set."),
     )
     for flag in reversed(flags):
         command = flag(command)
@@ -45,6 +48,7 @@ class Invocation:
     samples: Sequence[Path]
     report_path: Path | None
     custom_op_library: Path | None
+    server: str | None
 
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
@@ -58,8 +62,8 @@ class Invocation:
         for path in filter(None, (target, report_path)):
             if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
                 raise click.UsageError(f"cannot write {str(path)!r}: its folder is missing or read-only")
-        if report_path and report_path.suffix != ".json":
-            raise click.UsageError(f"--report {str(report_path)!r} should end in .json")
+        if report_path and report_path.suffix not in (".json", ".html"):
+            raise click.UsageError(f"--report {str(report_path)!r} should end in .json or .html")
         if report_path and report_path.resolve() in (self.source.resolve(), target.resolve()):
             raise click.UsageError(f"--report {str(report_path)!r} would overwrite the model")
 
@@ -70,7 +74,7 @@ class Invocation:
         with TemporaryDirectory(prefix=".graphlathe-", dir=beside) as name:
             task = Task(self.source, Path(name), options, self.samples, True, self.custom_op_library)
             try:
-                report = _run(task)
+                report = _run_on(self.server, task) if self.server else _run(task)
             except ValidationFailed as error:
                 self._save(error.report)
                 raise
@@ -78,7 +82,11 @@ class Invocation:
             yield report, task.folder
 
     def _save(self, report: Report) -> None:
-        if self.report_path:
+        if self.report_path and self.report_path.suffix == ".html":
+            from graphlathe_service.html_report import report_page
+
+            self.report_path.write_text(report_page(report), encoding="utf-8")
+        elif self.report_path:
             self.report_path.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
@@ -90,6 +98,12 @@ def exit_codes() -> Iterator[None]:
         raise click.UsageError(display.printable(str(error))) from None
     except (GraphlatheError, OSError) as error:
         raise click.ClickException(display.printable(str(error))) from None
+
+
+def _run_on(server: str, task: Task) -> Report:
+    from graphlathe_service.cli.remote import run_remotely
+
+    return run_remotely(task, server)
 
 
 def _run(task: Task) -> Report:

@@ -1,0 +1,85 @@
+import json
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
+
+from graphs import parse
+from service.harness import eventually, problem, serve
+
+MODEL = (Path(__file__).parents[2] / "examples/classifier.onnx").read_bytes()
+TOKEN = {"Authorization": "Bearer sesame"}
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guarded")
+    with serve(folder, token="sesame") as server:
+        yield server, folder / "server.log"
+
+
+def test_the_token_guards_all_but_probes_and_docs(guarded):
+    server, _ = guarded
+    for headers in (
+        {},
+        {"Authorization": "Bearer sesam"},
+        {"Authorization": "Basic sesame"},
+        {"Authorization": b"Bearer \xff"},
+    ):
+        refused = server.optimize(MODEL, headers=headers)
+        assert "GRAPHLATHE_TOKEN" in problem(refused, 401, "unauthorized")
+        assert refused.headers["www-authenticate"] == "Bearer"
+    assert [server.http.get(path).status_code for path in ("/metrics", "/jobs/x", "/healthz", "/docs")] == [
+        401,
+        401,
+        200,
+        200,
+    ]
+    assert server.http.get("/openapi.json").json()["security"] == [{"token": []}]
+    assert server.optimize(MODEL, headers=TOKEN).status_code == 200
+
+
+def test_logs_are_json_with_the_request_id_and_no_secret(guarded):
+    server, log = guarded
+    reply = server.optimize(MODEL, headers=TOKEN | {"X-Request-Id": "build-17"})
+    server.http.get(f"/jobs/{reply.json()['id']}", headers=TOKEN)
+    assert reply.headers["x-request-id"] == "build-17"
+    assert server.http.get("/healthz", headers={"X-Request-Id": 'a" b'}).headers["x-request-id"].isalnum()
+    eventually(lambda: "/jobs/{id}" in log.read_text())
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    assert [
+        (line["route"], line["status"]) for line in lines if line.get("request_id") == "build-17" and "route" in line
+    ] == [("/optimize", 200)]
+    assert "sesame" not in log.read_text()
+    assert reply.json()["id"] not in log.read_text()
+
+
+def test_metrics_count_requests_and_jobs(guarded):
+    server, _ = guarded
+
+    def sample(name, **labels):
+        families = text_string_to_metric_families(server.http.get("/metrics", headers=TOKEN).text)
+        return sum(s.value for family in families for s in family.samples if (s.name, s.labels) == (name, labels))
+
+    server.optimize(b"no model", headers=TOKEN)
+    eventually(lambda: sample("graphlathe_jobs_total", command="optimize", outcome="invalid-model") == 1)
+    assert sample("graphlathe_http_requests_total", method="POST", route="/optimize", status="422") == 1
+    assert sample("graphlathe_process_resident_memory_bytes") > 0
+
+
+@pytest.mark.chromium
+def test_a_browser_gets_the_report_as_a_page_in_which_names_stay_text(server, chromium):
+    name = "<img src=x onerror=alert(1)>"
+    proto = parse("(float[N] x) => (float[N] y) {t = Identity(x) y = Relu(t)}")
+    proto.graph.output[0].name = proto.graph.node[1].output[0] = name
+    report = server.optimize(proto.SerializeToString(), name="<b>.onnx").json()
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
+        page.goto(str(server.http.base_url.join(f"/jobs/{report['id']}")))
+        assert name in page.inner_text("body")
+        assert (page.locator("img").count(), page.locator(".cards .passed").count()) == (0, 1)
+        with page.expect_download() as download:
+            page.get_by_text("<b>.onnx").click()
+        assert download.value.path().stat().st_size == report["files"][0]["bytes"]
