@@ -8,7 +8,7 @@ import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-NEEDS = ("download", "chromium")
+NEEDS = ("download", "chromium", "redis")
 
 
 def pytest_addoption(parser):

@@ -9,6 +9,7 @@ from graphlathe.errors import GraphlatheError, ValidationFailed
 from graphlathe.report import Report
 
 TYPE_PREFIX = "urn:graphlathe:problem:"
+_RETRY_SECONDS = 2
 
 # The kinds are part of the public contract.
 KINDS = {
@@ -18,7 +19,7 @@ KINDS = {
     "method-not-allowed": (405, "Method not allowed"),
     "not-acceptable": (406, "The reply cannot take the form asked for"),
     "cancelled": (409, "The job was cancelled"),
-    "too-large": (413, "The upload is too large"),
+    "too-large": (413, "The request is over a limit"),
     "range-not-satisfiable": (416, "The range lies outside the file"),
     "invalid-model": (422, "The model cannot be used"),
     "invalid-option": (422, "An option cannot be used"),
@@ -54,11 +55,15 @@ class ProblemError(Exception):
     def __init__(self, problem: Problem, headers: dict[str, str] | None = None) -> None:
         super().__init__(problem.detail)
         self.problem = problem
-        self.headers = headers
+        self.headers = headers or ({"Retry-After": str(_RETRY_SECONDS)} if problem.status in (429, 503) else None)
 
 
 def refusal(kind: str, detail: str) -> ProblemError:
     return ProblemError(Problem.of(kind, detail))
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def explain(error: Exception) -> Problem:
@@ -71,6 +76,6 @@ def explain(error: Exception) -> Problem:
             return Problem.of(error.kind, str(error))
         case MemoryError():
             return Problem.of("memory-limit", "the job asked for more memory than the machine has")
-        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
+        case OSError() if is_disk_full(error):
             return Problem.of("disk-full", "there is no room left in the server's GRAPHLATHE_DATA_DIR")
     return Problem.of("internal-error", f"unexpected {type(error).__name__}; the server's log has the details")

@@ -1,11 +1,14 @@
 """What an operator can set, each as an environment variable named GRAPHLATHE_<FIELD>."""
 
 import os
+from dataclasses import fields
 from pathlib import Path
 from typing import Literal
 
 from pydantic import ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from graphlathe.task import Limits
 
 PREFIX = "GRAPHLATHE_"
 GIB = 1 << 30
@@ -18,12 +21,29 @@ class Settings(BaseSettings):
     data_dir: Path | None = None
     """Where jobs are kept. Without it, a temporary folder that goes when the server does."""
     workers: int = Field(default=min(os.cpu_count() or 1, 4), gt=0)
-    max_upload_size: ByteSize = Field(default=ByteSize(32 * GIB), gt=0)
-    job_memory_limit: ByteSize = Field(default=ByteSize(8 * GIB), gt=0)
-    job_time_limit: float = Field(default=1800, gt=0)
-    result_ttl: float = Field(default=3600, ge=1)
     token: SecretStr | None = None
     log_format: Literal["json", "text"] = "json"
+    drain_time: float = Field(default=25, ge=0)
+
+    cache: bool = True
+    result_ttl: float = Field(default=3600, ge=1)
+    result_quota: ByteSize = Field(default=ByteSize(64 * GIB), gt=0)
+
+    max_queue_length: int = Field(default=100, gt=0)
+    max_upload_size: ByteSize = Field(default=ByteSize(32 * GIB), gt=0)
+    max_unpacked_size: ByteSize = Field(default=ByteSize(Limits.max_unpacked_size), gt=0)
+    max_nodes: int = Field(default=Limits.max_nodes, gt=0)
+    max_nesting_depth: int = Field(default=Limits.max_nesting_depth, gt=0)
+    max_validation_size: ByteSize = Field(default=ByteSize(Limits.max_validation_size), gt=0)
+    job_memory_limit: ByteSize = Field(default=ByteSize(8 * GIB), gt=0)
+    job_time_limit: float = Field(default=1800, gt=0, allow_inf_nan=False)
+
+    redis_url: SecretStr | None = None
+    storage_url: str | None = None
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**{limit.name: int(getattr(self, limit.name)) for limit in fields(Limits)})
 
 
 def variable(field: str) -> str:

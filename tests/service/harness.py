@@ -11,10 +11,19 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 GRAPHLATHE = [sys.executable, "-m", "graphlathe_service"]
+SERVE = [*GRAPHLATHE, "serve", "--port", "0"]
+ADDRESS = r"running on (http://[\d.:]+)"
 PATIENCE = 120  # seconds; only keeps a broken test from hanging
 AS_MODEL = {"Accept": "application/octet-stream"}
+RECORDS = ("job.json", "progress")
+ASYNC = {"Prefer": "respond-async"}
+
+on_both_back_ends = pytest.mark.parametrize(
+    "server", ["embedded", pytest.param("clustered", marks=pytest.mark.redis)], indirect=True
+)
 
 
 def eventually(condition):
@@ -49,11 +58,29 @@ class Server:
     def optimize(self, model=None, *, headers=None, files=None, **query):
         return self.http.post("/optimize", content=model, files=files, headers=headers, params=query)
 
+    def submit(self, model, **query):
+        reply = self.optimize(model, headers=ASYNC, **query)
+        assert reply.status_code == 202, reply.text
+        return reply.json()["id"]
+
+    def job(self, job_id):
+        return self.http.get(f"/jobs/{job_id}").json()
+
+    def ended(self, job_id):
+        eventually(lambda: self.job(job_id)["state"] not in ("queued", "running"))
+        return self.job(job_id)
+
     def job_folders(self):
-        return set((self.data_dir / "jobs").iterdir())
+        """In a cluster, those in the shared storage and those in each process's scratch folder."""
+        return {*self.data_dir.glob("jobs/*"), *self.data_dir.glob("scratch/*/*")}
+
+    def files_of(self, job_id):
+        """All that is kept for the job besides its record and progress."""
+        folders = [folder for folder in self.job_folders() if folder.name == job_id]
+        return [name for folder in folders for *_, names in os.walk(folder) for name in names if name not in RECORDS]
 
     def jobs_in(self, state):
-        jobs = [self.http.get(f"/jobs/{folder.name}").json() for folder in self.job_folders()]
+        jobs = [self.job(job_id) for job_id in {folder.name for folder in self.job_folders()}]
         return [job for job in jobs if job.get("state") == state]
 
     def validating_job(self):
@@ -64,24 +91,23 @@ class Server:
         return [worker for helper in self.process.children() for worker in helper.children()]
 
 
-@contextmanager
-def serve(folder, **settings):
-    settings = {"data_dir": folder / "data"} | settings
+def environment_with(settings):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GRAPHLATHE_")}
-    environment |= {f"GRAPHLATHE_{name.upper()}": str(value) for name, value in settings.items()}
-    log = folder / "server.log"
-    with log.open("w") as output:
-        process = psutil.Popen(
-            [*GRAPHLATHE, "serve", "--port", "0"], env=environment, stdout=output, stderr=subprocess.STDOUT
-        )
+    return environment | {f"GRAPHLATHE_{name.upper()}": str(value) for name, value in settings.items()}
 
-    def address():
+
+@contextmanager
+def running(command, log, settings=None):
+    """Gives the process, and a function that waits for a pattern in its output."""
+    with log.open("w") as output:
+        process = psutil.Popen(command, env=environment_with(settings or {}), stdout=output, stderr=subprocess.STDOUT)
+
+    def said(pattern):
         assert process.poll() is None, log.read_text()
-        return re.search(r"running on (http://\S+)", log.read_text())
+        return re.search(pattern, log.read_text())
 
     try:
-        with httpx.Client(base_url=eventually(address)[1], timeout=PATIENCE, trust_env=False) as http:
-            yield Server(process, http, settings["data_dir"])
+        yield process, lambda pattern: eventually(lambda: said(pattern))
     finally:
         with suppress(psutil.NoSuchProcess):
             process.terminate()
@@ -89,3 +115,13 @@ def serve(folder, **settings):
                 process.wait(10)
             except psutil.TimeoutExpired:  # a failed test has left a request open
                 process.kill()
+
+
+@contextmanager
+def serve(folder, *, launcher=(), **settings):
+    settings = {"data_dir": folder / "data"} | settings
+    with (
+        running([*launcher, *SERVE], folder / "server.log", settings) as (process, says),
+        httpx.Client(base_url=says(ADDRESS)[1], timeout=PATIENCE, trust_env=False) as http,
+    ):
+        yield Server(process, http, settings["data_dir"])

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from service.harness import AS_MODEL, problem
+from service.harness import AS_MODEL, on_both_back_ends, problem
+
+pytestmark = on_both_back_ends
 
 MODEL = (Path(__file__).parents[2] / "examples/classifier.onnxtxt").read_bytes()
 

@@ -1,24 +1,10 @@
-import signal
-import sys
+"""The embedded back end: its queue, its processes and its restarts."""
 
-import pytest
+import signal
+import socket
 
 from service.harness import eventually, has_ended, problem, serve
 from service.models import REDUCIBLE, endless
-
-
-def files_of(server, job_id):
-    return {path.name for path in (server.data_dir / "jobs" / job_id).rglob("*") if path.is_file()}
-
-
-def test_a_finished_job_keeps_its_result_alone_until_deleted(server):
-    report = server.optimize(REDUCIBLE).json()
-    url = f"/jobs/{report['id']}"
-    assert files_of(server, report["id"]) == {"job.json", "progress", "model.onnx"}
-    assert server.http.delete(url).status_code == 204
-    assert files_of(server, report["id"]) == set()
-    for reply in (server.http.get(url), server.http.delete(url), server.http.get(report["files"][0]["url"])):
-        assert report["id"] in problem(reply, 404, "not-found")
 
 
 def test_jobs_queue_for_a_worker_and_can_be_cancelled(tmp_path, background):
@@ -35,24 +21,9 @@ def test_jobs_queue_for_a_worker_and_can_be_cancelled(tmp_path, background):
             assert server.http.delete(f"/jobs/{job['id']}").status_code == 204
             assert problem(request.result(), 409, "cancelled")
             assert server.http.get(f"/jobs/{job['id']}").json()["state"] == "cancelled"
-            assert files_of(server, job["id"]) <= {"job.json", "progress"}
+            assert server.files_of(job["id"]) == []
         assert has_ended(worker)
         assert third.result().status_code == 200
-
-
-@pytest.mark.parametrize(
-    ("blow", "status", "kind", "cause"),
-    [(signal.SIGSEGV, 422, "worker-crashed", "SIGSEGV"), (signal.SIGKILL, 503, "unavailable", "killed")],
-)
-def test_a_dying_worker_fails_its_own_request_alone(server, background, blow, status, kind, cause):
-    request = background(server.optimize, endless())
-    server.validating_job()
-    [worker] = server.workers()
-    worker.send_signal(blow)
-    detail = problem(request.result(), status, kind)
-    assert cause in detail
-    assert "at the stage" in detail
-    assert server.optimize(REDUCIBLE).status_code == 200
 
 
 def test_workers_are_forked_from_a_process_without_threads(server):
@@ -71,20 +42,6 @@ def test_a_dead_fork_server_is_replaced(tmp_path, background):
         assert server.optimize(REDUCIBLE).status_code == 200
 
 
-def test_the_time_limit(tmp_path):
-    with serve(tmp_path, job_time_limit=0.5) as server:
-        assert "GRAPHLATHE_JOB_TIME_LIMIT" in problem(server.optimize(endless()), 422, "time-limit")
-        assert server.workers() == []
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells private memory apart")
-def test_the_memory_limit(tmp_path):
-    with serve(tmp_path, job_memory_limit="250MiB") as server:
-        assert "GRAPHLATHE_JOB_MEMORY_LIMIT" in problem(server.optimize(endless(megabytes=200)), 422, "memory-limit")
-        assert server.workers() == []
-        assert server.optimize(REDUCIBLE).status_code == 200
-
-
 def test_old_results_expire_and_running_jobs_do_not(tmp_path, background):
     with serve(tmp_path, result_ttl=2, workers=2) as server:
         background(server.optimize, endless())
@@ -95,18 +52,52 @@ def test_old_results_expire_and_running_jobs_do_not(tmp_path, background):
         assert server.http.delete(f"/jobs/{running['id']}").status_code == 204
 
 
-def test_a_killed_server_leaves_no_process_and_its_successor_answers_for_its_jobs(tmp_path, background):
-    with serve(tmp_path) as server:
+def test_a_killed_server_leaves_no_process_and_its_successor_takes_over_its_jobs(tmp_path):
+    with serve(tmp_path, workers=1) as server:
         [file] = server.optimize(REDUCIBLE).json()["files"]
-        background(server.optimize, endless())
-        running = server.validating_job()
-        family = server.process.children(recursive=True)
-        server.process.kill()
+        running, queued = server.submit(endless()), server.submit(REDUCIBLE, seed=1)
+        server.validating_job()
+        with socket.create_connection((server.http.base_url.host, server.http.base_url.port)) as client:
+            client.sendall(b"POST /optimize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\nsome")
+            eventually(lambda: len(server.job_folders()) == 4)
+            family = server.process.children(recursive=True)
+            server.process.kill()
         assert eventually(lambda: all(map(has_ended, family)))
-    with serve(tmp_path) as server:
+    with serve(tmp_path, workers=1) as server:
+        assert len(server.job_folders()) == 3
         assert len(server.http.get(file["url"]).content) == file["bytes"]
-        job = server.http.get(f"/jobs/{running['id']}").json()
-        assert (job["state"], job["error"]["status"]) == ("failed", 503)
+        assert server.optimize(REDUCIBLE).headers["x-cache"] == "hit"
+        assert server.validating_job()["id"] == running
+        assert server.job(queued)["state"] == "queued"
+        server.http.delete(f"/jobs/{running}")
+        assert server.ended(queued)["state"] == "succeeded"
+
+
+def test_a_job_that_outlasts_three_servers_is_given_up(tmp_path):
+    for attempt in range(3):
+        with serve(tmp_path, drain_time=0) as server:
+            if attempt == 0:
+                server.submit(endless())
+            job_id = server.validating_job()["id"]
+        assert server.process.returncode == 0
+    with serve(tmp_path) as server:
+        assert "interrupted 3 times" in server.job(job_id)["error"]["detail"]
+        assert server.files_of(job_id) == []
+
+
+def test_sigterm_lets_the_running_job_end_and_leaves_the_queued_one_for_later(tmp_path):
+    with serve(tmp_path, workers=1, drain_time=120) as server:
+        running, queued = server.submit(endless()), server.submit(REDUCIBLE)
+        server.validating_job()
+        [worker] = server.workers()
+        server.process.terminate()
+        eventually(lambda: "Waiting for application shutdown" in (tmp_path / "server.log").read_text())
+        worker.send_signal(signal.SIGSEGV)  # an end that the test can time, and that only a draining server records
+        assert server.process.wait(120) == 0
+        assert server.files_of(queued) == [queued]
+    with serve(tmp_path) as server:
+        assert "SIGSEGV" in server.job(running)["error"]["detail"]
+        assert server.ended(queued)["state"] == "succeeded"
 
 
 def test_without_a_data_dir_nothing_outlives_the_server(tmp_path, tmp_path_factory, monkeypatch):

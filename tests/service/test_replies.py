@@ -7,8 +7,10 @@ import zipfile
 import onnx
 import pytest
 
-from service.harness import AS_MODEL, problem
+from service.harness import AS_MODEL, on_both_back_ends, problem
 from service.models import REDUCIBLE, UNRUNNABLE, op_types, weights_of, with_weights
+
+pytestmark = on_both_back_ends
 
 AS_ZIP = {"Accept": "application/zip"}
 
@@ -105,6 +107,9 @@ def test_ranges(server):
     whole = server.http.get(url).content
     part = server.http.get(url, headers={"Range": "bytes=5-14"})
     assert (part.status_code, part.content) == (206, whole[5:15])
+    assert server.http.get(url, headers={"Range": "bytes=-4"}).content == whole[-4:]
+    for etag, expected in ((part.headers["etag"], whole[5:]), ('"another"', whole)):
+        assert server.http.get(url, headers={"Range": "bytes=5-", "If-Range": etag}).content == expected
     beyond = server.http.get(url, headers={"Range": "bytes=99999-"})
     assert "99999" in problem(beyond, 416, "range-not-satisfiable")
     assert beyond.headers["content-range"] == f"bytes */{len(whole)}"

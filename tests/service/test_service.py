@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,12 +13,13 @@ import graphlathe
 from graphlathe.options import Options
 from graphlathe_service.problems import KINDS
 from graphlathe_service.settings import Settings, variable
-from service.harness import AS_MODEL, problem, serve
+from service.harness import AS_MODEL, on_both_back_ends, problem, serve
 from service.models import REDUCIBLE, npz, op_types
 
 ROOT = Path(__file__).parents[2]
 
 
+@on_both_back_ends
 def test_version_and_passes_come_from_the_library(server):
     versions = server.http.get("/version").json()
     assert (versions["graphlathe"], versions["onnx"]) == (graphlathe.__version__, onnx.__version__)
@@ -50,6 +52,13 @@ def test_the_http_process_never_loads_the_heavy_libraries(server):
     assert set().union(*map(heavy, server.process.children())) == {"onnx", "onnxruntime", "numpy"}
 
 
+def test_the_embedded_service_needs_no_package_of_the_cluster():
+    code = "import sys, graphlathe_service.cli, graphlathe_service.web.server; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "graphlathe_service.jobs.backends" in modules
+    assert {"rq", "redis", "fsspec", "s3fs"}.isdisjoint(modules)
+
+
 def test_the_stored_openapi_document_is_current(server):
     stored = json.loads((ROOT / "openapi/openapi.json").read_text())
     assert server.http.get("/openapi.json").json() == stored, "run `make openapi`"
@@ -58,7 +67,7 @@ def test_the_stored_openapi_document_is_current(server):
 def test_the_openapi_document_describes_every_option_and_refers_to_nothing_missing(server):
     reply = server.http.get("/openapi.json")
     parameters = reply.json()["paths"]["/optimize"]["post"]["parameters"]
-    assert [each["name"] for each in parameters if each["description"]] == [*Options.model_fields, "inline"]
+    assert [each["name"] for each in parameters if each["description"]] == [*Options.model_fields, "inline", "Prefer"]
     schemas = {f"#/components/schemas/{name}" for name in reply.json()["components"]["schemas"]}
     assert set(re.findall(r'"\$ref":"([^"]+)"', reply.text)) == schemas
 

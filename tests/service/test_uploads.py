@@ -5,8 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
-from service.harness import AS_MODEL, eventually, problem, serve
+from service.harness import AS_MODEL, eventually, on_both_back_ends, problem
 from service.models import REDUCIBLE, REDUCIBLE_TEXT, npz, op_types, weights_of, with_weights
+
+pytestmark = on_both_back_ends
 
 MODEL = ("model", ("in.onnx", REDUCIBLE))
 
@@ -140,11 +142,3 @@ def test_a_client_that_leaves_in_mid_upload_leaves_nothing(server):
         client.sendall(b"POST /optimize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\nsome")
         [folder] = eventually(lambda: server.job_folders() - before)
     assert eventually(lambda: not folder.exists())
-
-
-def test_the_upload_limit_holds_with_and_without_a_length(tmp_path):
-    with serve(tmp_path, max_upload_size="10kB") as server:
-        for body in (bytes(10_001), iter([bytes(6000)] * 2)):
-            assert "GRAPHLATHE_MAX_UPLOAD_SIZE" in problem(server.optimize(body), 413, "too-large")
-        assert server.job_folders() == set()
-        assert server.optimize(REDUCIBLE).status_code == 200

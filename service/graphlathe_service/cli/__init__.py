@@ -8,10 +8,11 @@ from graphlathe_service.cli.optimize import optimize
 from graphlathe_service.cli.passes import passes
 from graphlathe_service.cli.serve import serve
 from graphlathe_service.cli.split import split
+from graphlathe_service.cli.worker import worker
 
 
 @click.group(
-    commands=[inspect, optimize, passes, serve, split], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[inspect, optimize, passes, serve, split, worker], context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(__version__, prog_name="graphlathe", message="%(prog)s %(version)s")
 def main() -> None:

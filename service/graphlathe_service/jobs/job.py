@@ -1,10 +1,12 @@
 """A job's record, and the folder that holds everything about it."""
 
+import re
+import secrets
 import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -15,6 +17,11 @@ from graphlathe_service.problems import Problem
 Command = Literal["optimize", "split", "inspect"]
 OPTIONS: dict[Command, type[BaseOptions]] = {"optimize": Options, "split": SplitOptions, "inspect": InspectOptions}
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Outcome = Report | Inspection | Problem
+
+JOB_ID = re.compile(r"[0-9a-f]{32}")
+MAX_ATTEMPTS = 3
+"""A job that takes its machine down with it must not do so forever."""
 
 
 class Job(BaseModel):
@@ -24,12 +31,18 @@ class Job(BaseModel):
     id: str
     command: Command
     options: dict[str, Any]
+    cache_key: str | None = None
     state: State = "queued"
+    progress: str | None = None
+    interruptions: int = 0
     created: float = Field(default_factory=time.time)
     finished: float | None = None
     report: Report | None = None
     inspection: Inspection | None = None
     error: Problem | None = None
+
+    def ended(self, state: State, **outcome: Outcome) -> Self:
+        return self.model_copy(update={"state": state, "progress": None, "finished": time.time(), **outcome})
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,16 @@ class JobFolder:
     """The record has one writer at a time: the worker while it lives, the server before and after."""
 
     path: Path
+
+    @classmethod
+    def new_in(cls, parent: Path) -> Self:
+        folder = cls(parent / secrets.token_hex(16))
+        try:
+            folder.create()
+        except OSError:
+            folder.delete()
+            raise
+        return folder
 
     @property
     def id(self) -> str:
@@ -88,15 +111,23 @@ class JobFolder:
             return None
         return stages[-1] if stages else None
 
-    def finish(self, state: State, **outcome: Report | Inspection | Problem) -> None:
+    def finish(self, state: State, **outcome: Outcome) -> None:
         """Record the outcome, unless there is one already, and drop the files that are no longer needed."""
-        job = self.load()
-        if job is None or job.finished is not None:
+        if (job := self.load()) is None:
             return
+        if job.finished is None:
+            if state != "succeeded":  # first, since a full disk may have no room for the record
+                shutil.rmtree(self.results, ignore_errors=True)
+                shutil.rmtree(self.uploads, ignore_errors=True)
+            self.save(job.ended(state, **outcome))
         shutil.rmtree(self.uploads, ignore_errors=True)
-        if state != "succeeded":
-            shutil.rmtree(self.results, ignore_errors=True)
-        self.save(job.model_copy(update={"state": state, "finished": time.time(), **outcome}))
+
+    def rewind(self, job: Job) -> None:
+        """Undo an interrupted run."""
+        shutil.rmtree(self.results, ignore_errors=True)
+        self.results.mkdir()
+        (self.path / "progress").unlink(missing_ok=True)
+        self.save(job.model_copy(update={"state": "queued", "interruptions": job.interruptions + 1}))
 
     def delete(self) -> None:
         (self.path / "job.json").unlink(missing_ok=True)  # first, so that nobody finds half a job

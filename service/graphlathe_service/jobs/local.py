@@ -2,87 +2,116 @@
 
 import asyncio
 import logging
-import signal
 import time
+from dataclasses import dataclass
 
+from graphlathe_service.jobs import endings
+from graphlathe_service.jobs.folder_store import FolderStore
 from graphlathe_service.jobs.job import JobFolder
-from graphlathe_service.jobs.process import WorkerProcess, start_fork_server
+from graphlathe_service.jobs.process import SECONDS_BETWEEN_LIMIT_CHECKS, WorkerProcess, start_fork_server
 from graphlathe_service.jobs.runner import Library
 from graphlathe_service.problems import Problem, explain
-from graphlathe_service.settings import Settings, variable
+from graphlathe_service.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LIMIT_CHECKS = 0.05
-_CRASHES = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
+
+@dataclass
+class _Run:
+    folder: JobFolder
+    started: bool = False
+    cancellation: Problem | None = None
 
 
 class LocalRunner:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, store: FolderStore) -> None:
         self._settings = settings
+        self._store = store
         self._slots = asyncio.Semaphore(settings.workers)
-        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._runs: dict[str, _Run] = {}
+        self._work: dict[str, asyncio.Task[Problem | None]] = {}
+        self._endings: dict[str, asyncio.Task[None]] = {}
 
     async def start(self) -> Library:
-        return await asyncio.to_thread(start_fork_server)
+        unfinished = await asyncio.to_thread(self._store.recover)
+        library = await asyncio.to_thread(start_fork_server)
+        for job_id in unfinished:
+            await self.submit(job_id)
+        return library
 
     async def stop(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        """Give the running jobs time to end. What is left stays on disk for the next server."""
+        for job_id, run in self._runs.items():
+            if not run.started:
+                self._interrupt(job_id)
+        if self._endings and self._settings.data_dir:  # without one, no result outlives the server
+            await asyncio.wait(self._endings.values(), timeout=self._settings.drain_time)
+        for job_id in self._runs:
+            self._interrupt(job_id)
+        await asyncio.gather(*self._endings.values(), return_exceptions=True)
 
-    async def submit(self, folder: JobFolder) -> None:
-        task = self._tasks[folder.id] = asyncio.create_task(self._run(folder))
-        task.add_done_callback(lambda _: self._tasks.pop(folder.id))
+    async def check(self) -> None:
+        """Nothing can be out of reach: a dead fork server is replaced by the next job."""
 
-    async def wait(self, folder: JobFolder) -> None:
-        if task := self._tasks.get(folder.id):
-            await asyncio.wait([task])
+    async def counts(self) -> dict[str, int]:
+        running = min(len(self._runs), self._settings.workers)
+        return {"queued": len(self._runs) - running, "running": running}
 
-    async def cancel(self, folder: JobFolder) -> None:
-        if (task := self._tasks.get(folder.id)) and not task.cancelling():
-            task.cancel()
-        await self.wait(folder)
+    async def submit(self, job_id: str) -> None:
+        run = self._runs[job_id] = _Run(self._store.folder(job_id))
+        self._work[job_id] = asyncio.create_task(self._run(run))
+        self._endings[job_id] = asyncio.create_task(self._record_end(run))
 
-    async def _run(self, folder: JobFolder) -> None:
+    async def wait(self, job_id: str) -> None:
+        if ending := self._endings.get(job_id):
+            await asyncio.shield(ending)
+
+    async def cancel(self, job_id: str, reason: Problem) -> None:
+        if run := self._runs.get(job_id):
+            run.cancellation = reason
+            self._interrupt(job_id)
+            await self.wait(job_id)
+
+    async def mend(self, unfinished: list[str]) -> None:
+        """No job gets lost while this process lives."""
+
+    def _interrupt(self, job_id: str) -> None:
+        if not self._work[job_id].cancelling():
+            self._work[job_id].cancel()
+
+    async def _record_end(self, run: _Run) -> None:
+        folder, work = run.folder, self._work[run.folder.id]
+        try:
+            await asyncio.wait([work])
+            if run.cancellation:
+                await asyncio.to_thread(folder.finish, "cancelled", error=run.cancellation)
+            elif not work.cancelled() and (problem := work.result()):
+                await asyncio.to_thread(folder.finish, "failed", error=problem)
+        except OSError:  # better no record than one that says "running" forever
+            await asyncio.to_thread(self._store.delete, folder.id)
+            raise
+        finally:
+            del self._runs[folder.id], self._work[folder.id], self._endings[folder.id]
+
+    async def _run(self, run: _Run) -> Problem | None:
         try:
             async with self._slots:
-                problem = await self._supervise(folder)
+                run.started = True
+                return await self._supervise(run.folder)
         except Exception as error:
-            logger.exception("job %s could not be run", folder.id)
-            problem = explain(error)
-        if problem:
-            await asyncio.to_thread(folder.finish, "failed", error=problem)
+            logger.exception("job %s could not be run", run.folder.id[:8])
+            return explain(error)
 
     async def _supervise(self, folder: JobFolder) -> Problem | None:
         """Run the job within its limits. Returns what kept the worker from recording an outcome, if anything did."""
-        seconds, memory = self._settings.job_time_limit, self._settings.job_memory_limit
-        deadline = time.monotonic() + seconds
-        process = WorkerProcess(folder)
+        deadline = time.monotonic() + self._settings.job_time_limit
+        process = WorkerProcess(folder, self._settings.limits)
         try:
-            while not await process.ends_within(_SECONDS_BETWEEN_LIMIT_CHECKS):
+            while not await process.ends_within(SECONDS_BETWEEN_LIMIT_CHECKS):
                 if time.monotonic() > deadline:
-                    return _over_limit("time-limit", f"{seconds:g} s", "job_time_limit", folder)
-                if process.private_memory() > memory:
-                    return _over_limit("memory-limit", memory.human_readable(), "job_memory_limit", folder)
-            return _sudden_end(process.exit_code, folder) if process.exit_code else None
+                    return endings.over_time(self._settings.job_time_limit, folder)
+                if process.private_memory() > self._settings.job_memory_limit:
+                    return endings.over_memory(self._settings, folder)
+            return endings.sudden_end(process.exit_code, folder) if process.exit_code else None
         finally:
             await process.kill()
-
-
-def _over_limit(kind: str, limit: str, setting: str, folder: JobFolder) -> Problem:
-    return Problem.of(kind, f"the job took more than {limit} ({variable(setting)}) {_when(folder)}")
-
-
-def _sudden_end(exit_code: int, folder: JobFolder) -> Problem:
-    if -exit_code in _CRASHES:
-        return Problem.of(
-            "worker-crashed", f"the worker crashed with {signal.Signals(-exit_code).name} {_when(folder)}"
-        )
-    if -exit_code == signal.SIGKILL:
-        return Problem.of("unavailable", f"the worker was killed {_when(folder)}; the machine may be out of memory")
-    return Problem.of("unavailable", f"the worker ended with code {exit_code} {_when(folder)}")
-
-
-def _when(folder: JobFolder) -> str:
-    return f"at the stage {stage!r}" if (stage := folder.progress()) else "while starting"

@@ -11,9 +11,12 @@ from multiprocessing.process import BaseProcess
 
 import psutil
 
+from graphlathe.task import Limits
 from graphlathe_service.jobs import worker
 from graphlathe_service.jobs.job import JobFolder
 from graphlathe_service.jobs.runner import Library
+
+SECONDS_BETWEEN_LIMIT_CHECKS = 0.05
 
 _forks = multiprocessing.get_context("forkserver")
 
@@ -25,8 +28,8 @@ def start_fork_server() -> Library:
 
 
 class WorkerProcess:
-    def __init__(self, folder: JobFolder) -> None:
-        self._process = _forks.Process(target=_main, args=(folder,))
+    def __init__(self, folder: JobFolder, limits: Limits) -> None:
+        self._process = _forks.Process(target=work_as_child, args=(folder, limits))
         self._process.start()
         self._handle: psutil.Process | None = None
         with suppress(psutil.NoSuchProcess):
@@ -45,12 +48,7 @@ class WorkerProcess:
         return self._process.exitcode
 
     def private_memory(self) -> int:
-        """RssAnon on Linux. Mapped weights do not count: the kernel can drop them at any time."""
-        with suppress(psutil.NoSuchProcess):
-            if self._handle:
-                memory = self._handle.memory_info()
-                return memory.rss - getattr(memory, "shared", 0)
-        return 0
+        return private_memory(self._handle) if self._handle else 0
 
     async def kill(self) -> None:
         # Through psutil, which never hits a reused pid and still reaches a worker whose fork server has died.
@@ -66,10 +64,18 @@ class WorkerProcess:
         self._ended.set()
 
 
-def _main(folder: JobFolder) -> None:
+def private_memory(process: psutil.Process) -> int:
+    """RssAnon on Linux. Mapped weights do not count: the kernel can drop them at any time."""
+    with suppress(psutil.NoSuchProcess):
+        memory = process.memory_info()
+        return memory.rss - getattr(memory, "shared", 0)
+    return 0
+
+
+def work_as_child(folder: JobFolder, limits: Limits) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, but the server decides what stops
     threading.Thread(target=_end_with, args=(multiprocessing.parent_process(),), daemon=True).start()
-    worker.execute(folder)
+    worker.execute(folder, limits)
 
 
 def _end_with(server: BaseProcess) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from graphlathe.report import RuleInfo
-from graphlathe_service.jobs.job import JobFolder
+from graphlathe_service.problems import Problem
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,20 @@ class Runner(Protocol):
 
     async def stop(self) -> None: ...
 
-    async def submit(self, folder: JobFolder) -> None:
-        """Queue a job whose uploads and record are in its folder."""
+    async def check(self) -> None:
+        """Raise a problem if jobs cannot be queued now."""
 
-    async def wait(self, folder: JobFolder) -> None:
-        """Return once the job's record holds its outcome."""
+    async def counts(self) -> dict[str, int]:
+        """How many jobs are `queued` and `running`."""
 
-    async def cancel(self, folder: JobFolder) -> None:
-        """Return once nothing works on the job any more. Its record is left as it is."""
+    async def submit(self, job_id: str) -> None:
+        """Queue a job that the store holds."""
+
+    async def wait(self, job_id: str) -> None:
+        """Return once the job's record holds its outcome, or is gone."""
+
+    async def cancel(self, job_id: str, reason: Problem) -> None:
+        """Stop the job and record it as cancelled, unless it ends first."""
+
+    async def mend(self, unfinished: list[str]) -> None:
+        """Called every few seconds, to see that none of these jobs has been lost."""

@@ -1,51 +1,33 @@
-"""The folder of all jobs."""
+"""What the routes need from wherever jobs are kept. Every call may block."""
 
-import os
-import re
-import secrets
-import shutil
-import time
-from pathlib import Path
+from typing import BinaryIO, Protocol
 
-from graphlathe_service.jobs.job import JobFolder
-from graphlathe_service.problems import Problem
-
-_ID = re.compile(r"[0-9a-f]{32}")
+from graphlathe_service.jobs.job import Job, JobFolder
 
 
-class JobStore:
-    def __init__(self, data_dir: Path) -> None:
-        self._root = data_dir.absolute() / "jobs"
-        self._root.mkdir(parents=True, exist_ok=True)
+class JobStore(Protocol):
+    orphan_lifetime: float
+    """Seconds after which files without a record cannot be a job on its way in."""
+
+    def check(self) -> None:
+        """Raise a problem if jobs cannot be stored now."""
 
     def create(self) -> JobFolder:
-        folder = JobFolder(self._root / secrets.token_hex(16))
-        folder.create()
-        return folder
+        """A local folder to receive a new job's uploads."""
 
-    def find(self, job_id: str) -> JobFolder | None:
-        path = self._root / job_id
-        return JobFolder(path) if _ID.fullmatch(job_id) and path.is_dir() else None
+    def add(self, job: Job, folder: JobFolder) -> None:
+        """Take over the uploads, and make the job known."""
 
-    def is_writable(self) -> bool:
-        return os.access(self._root, os.W_OK) and shutil.disk_usage(self._root).free > 0
+    def add_copy(self, job: Job, original: Job) -> None:
+        """Make a finished job known, with the files of another. Raises FileNotFoundError if those are gone."""
 
-    def counts(self) -> dict[str, int]:
-        states = [job.state for folder in self._folders() if (job := folder.load())]
-        return {state: states.count(state) for state in ("queued", "running")}
+    def load(self, job_id: str) -> Job | None: ...
 
-    def recover(self) -> None:
-        """Settle what an earlier server left unfinished."""
-        for folder in self._folders():
-            if folder.load() is None:
-                folder.delete()
-            else:
-                folder.finish("failed", error=Problem.of("unavailable", "the server stopped before the job ended"))
+    def latest_with(self, cache_key: str) -> Job | None:
+        """The job that was last added with this key."""
 
-    def expire(self, ttl: float) -> None:
-        for folder in self._folders():
-            if (job := folder.load()) and job.finished is not None and job.finished + ttl < time.time():
-                folder.delete()
+    def open_result(self, job: Job, name: str) -> BinaryIO: ...
 
-    def _folders(self) -> list[JobFolder]:
-        return [folder for path in self._root.iterdir() if (folder := self.find(path.name))]
+    def delete(self, job_id: str) -> None: ...
+
+    def ids(self) -> list[str]: ...

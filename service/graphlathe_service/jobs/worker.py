@@ -3,9 +3,8 @@
 import logging
 
 from graphlathe.options import InspectOptions, Options
-from graphlathe.report import Inspection, Report
-from graphlathe.task import Task
-from graphlathe_service.jobs.job import OPTIONS, Job, JobFolder
+from graphlathe.task import Limits, Task
+from graphlathe_service.jobs.job import OPTIONS, Job, JobFolder, Outcome
 from graphlathe_service.jobs.runner import Library
 from graphlathe_service.problems import explain
 
@@ -18,23 +17,21 @@ def describe_library() -> Library:
     return Library(pipeline.versions(), pipeline.catalogue())
 
 
-def execute(folder: JobFolder) -> None:
+def execute(folder: JobFolder, limits: Limits) -> None:
     """Run the job in `folder` and record its outcome there."""
     if (job := folder.load()) is None:
         return
     try:
         folder.save(job.model_copy(update={"state": "running"}))
-        outcome = _outcome(job, folder)
+        folder.finish("succeeded", **_outcome(job, folder, limits))
     except Exception as error:
         problem = explain(error)
         if problem.status >= 500:
-            logger.exception("job %s failed", job.id)
+            logger.exception("job %s failed", job.id[:8])
         folder.finish("failed", error=problem)
-    else:
-        folder.finish("succeeded", **outcome)
 
 
-def _outcome(job: Job, folder: JobFolder) -> dict[str, Report | Inspection]:
+def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
     from graphlathe import pipeline
 
     options = OPTIONS[job.command].parse(job.options)
@@ -43,6 +40,7 @@ def _outcome(job: Job, folder: JobFolder) -> dict[str, Report | Inspection]:
         source=folder.model,
         folder=folder.results,
         options=options if isinstance(options, Options) else Options(),
+        limits=limits,
         samples=sorted(folder.samples.iterdir(), key=lambda path: int(path.stem)),
     )
     if isinstance(options, InspectOptions):

@@ -9,6 +9,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from graphlathe.errors import InvalidModel, InvalidOption
+from graphlathe_service.jobs.fingerprint import Fingerprint
 from graphlathe_service.jobs.job import JobFolder
 from graphlathe_service.problems import refusal
 
@@ -19,10 +20,11 @@ _MAX_PATH_BYTES = 255
 
 
 class MultipartUpload:
-    def __init__(self, folder: JobFolder, boundary: bytes | None) -> None:
+    def __init__(self, folder: JobFolder, fingerprint: Fingerprint, boundary: bytes | None) -> None:
         if not boundary:
             raise refusal("bad-request", "the Content-Type multipart/form-data lacks its boundary")
         self._folder = folder
+        self._fingerprint = fingerprint
         self._counts: Counter[str] = Counter()
         self._options = bytearray()
         self._header_name = self._header_value = b""
@@ -100,7 +102,7 @@ class MultipartUpload:
             self._part_has_data = True
             self._admit_part()
         if self._file:
-            self._file.write(memoryview(data)[start:end])
+            self._fingerprint.write(self._file, memoryview(data)[start:end])
             return
         self._options += data[start:end]
         if len(self._options) > _MAX_OPTIONS_BYTES:

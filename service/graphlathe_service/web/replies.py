@@ -1,20 +1,21 @@
 """What the service says about a job, in each form of reply."""
 
-from pathlib import Path
+from functools import partial
 from typing import Self
 from urllib.parse import quote
 
 from pydantic import BaseModel, Field
 from starlette.datastructures import Headers
-from starlette.responses import FileResponse, Response, StreamingResponse
-from starlette.types import Message, Receive, Scope, Send
+from starlette.responses import Response, StreamingResponse
 
 from graphlathe.report import Inspection, Report
-from graphlathe_service.jobs.job import Job, JobFolder, State
-from graphlathe_service.jobs.manager import CANCELLED
+from graphlathe_service.jobs.endings import DELETED
+from graphlathe_service.jobs.job import Job, State
+from graphlathe_service.jobs.store import JobStore
 from graphlathe_service.problems import Problem, ProblemError, refusal
 from graphlathe_service.web import streams
 from graphlathe_service.web.accept import Form
+from graphlathe_service.web.downloads import download
 
 
 class JobStatus(BaseModel):
@@ -25,74 +26,69 @@ class JobStatus(BaseModel):
     error: Problem | None
 
     @classmethod
-    def of(cls, folder: JobFolder, job: Job) -> Self:
+    def of(cls, job: Job) -> Self:
         return cls(
             id=job.id,
             state=job.state,
-            progress=folder.progress() if job.state == "running" else None,
+            progress=job.progress,
             report=job.report and _with_urls(job.report),
-            error=job.error and _about(folder, job.error),
+            error=job.error and _about(job, job.error),
         )
 
 
-def outcome_reply(folder: JobFolder, job: Job | None, form: Form, inline: bool) -> Response:
-    if job is None or job.report is None:
-        raise _failure(folder, job)
+def accepted_reply(job: Job) -> Response:
+    headers = {"Location": _job_url(job.id), "Preference-Applied": "respond-async", "X-Cache": _cache_use(job)}
+    return Response(JobStatus.of(job).model_dump_json(), 202, headers, Form.REPORT)
+
+
+def outcome_reply(store: JobStore, job: Job, form: Form, inline: bool) -> Response:
+    if job.report is None:
+        raise _failure(job)
     report = _with_urls(job.report)
     if objection := _objection(report, form):
-        raise ProblemError(_about(folder, Problem.of("not-acceptable", objection)))
+        raise ProblemError(_about(job, Problem.of("not-acceptable", objection)))
     headers = {
         "Link": f'<{_job_url(job.id)}>; rel="describedby"',
+        "X-Cache": _cache_use(job),
         "X-Validation": report.validation.status,
         "X-Ops-Before": str(report.before.ops),
         "X-Ops-After": str(report.after.ops),
     }
+    open_result = partial(store.open_result, job)
     match form:
         case Form.MODEL:
-            return Download(folder.results / report.files[0].name, headers)
+            reply = download(report.files[0], open_result, Headers())
+            reply.headers.update(headers)
+            return reply
         case Form.ZIP:
             headers["Content-Disposition"] = 'attachment; filename="result.zip"'
-            return StreamingResponse(streams.zip_of_results(report, folder.results), 200, headers, form)
+            return StreamingResponse(streams.zip_of_results(report, open_result), 200, headers, form)
         case Form.REPORT if inline:
-            return StreamingResponse(streams.report_with_contents(report, folder.results), 200, headers, form)
+            return StreamingResponse(streams.report_with_contents(report, open_result), 200, headers, form)
         case Form.REPORT:
             return Response(report.model_dump_json(), 200, headers, form)
 
 
-def inspection_of(folder: JobFolder, job: Job | None) -> Inspection:
-    if job is None or job.inspection is None:
-        raise _failure(folder, job)
+def inspection_of(job: Job) -> Inspection:
+    if job.inspection is None:
+        raise _failure(job)
     return job.inspection
 
 
-def _failure(folder: JobFolder, job: Job | None) -> ProblemError:
-    return ProblemError(_about(folder, (job and job.error) or CANCELLED))
+def file_reply(store: JobStore, job: Job, name: str, request_headers: Headers) -> Response:
+    files = {file.name: file for file in job.report.files} if job.report else {}
+    if name not in files:
+        detail = f"the job has no file {name!r}; its state is {job.state} and its files are {list(files)}"
+        raise refusal("not-found", detail)
+    return download(files[name], partial(store.open_result, job), request_headers)
 
 
-def file_reply(folder: JobFolder, job: Job, name: str) -> Response:
-    names = [file.name for file in job.report.files] if job.report else []
-    if name not in names:
-        raise refusal("not-found", f"the job has no file {name!r}; its state is {job.state} and its files are {names}")
-    return Download(folder.results / name)
+def _failure(job: Job) -> ProblemError:
+    return ProblemError(_about(job, job.error or DELETED))
 
 
-class Download(FileResponse):
-    chunk_size = streams.CHUNK_BYTES
-
-    def __init__(self, path: Path, headers: dict[str, str] | None = None) -> None:
-        super().__init__(path, headers=headers, media_type=Form.MODEL, filename=path.name)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_unless_refused(message: Message) -> None:
-            # Starlette refuses a bad Range in plain text, where every error should be a problem.
-            if message["type"] == "http.response.start" and message["status"] >= 400:
-                kind = "range-not-satisfiable" if message["status"] == 416 else "bad-request"
-                size = self.headers["content-length"]
-                detail = f"Range {Headers(scope=scope)['range']!r} names no part of a file of {size} bytes"
-                raise ProblemError(Problem.of(kind, detail), {"Content-Range": f"bytes */{size}"})
-            await send(message)
-
-        await super().__call__(scope, receive, send_unless_refused)
+def _cache_use(job: Job) -> str:
+    return "hit" if job.report and job.report.cached else "miss"
 
 
 def _objection(report: Report, form: Form) -> str | None:
@@ -116,5 +112,5 @@ def _with_urls(report: Report) -> Report:
     return report.model_copy(update={"files": files})
 
 
-def _about(folder: JobFolder, problem: Problem) -> Problem:
-    return problem.model_copy(update={"instance": _job_url(folder.id)})
+def _about(job: Job, problem: Problem) -> Problem:
+    return problem.model_copy(update={"instance": _job_url(job.id)})

@@ -1,22 +1,23 @@
 """The routes. Their docstrings are the descriptions in the OpenAPI document."""
 
+import asyncio
 from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Path, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import BaseModel
 
 from graphlathe.options import InspectOptions, Options, SplitOptions
 from graphlathe.report import Inspection, RuleInfo
-from graphlathe_service.jobs.job import OPTIONS, Command, JobFolder
+from graphlathe_service.html_report import HTML_HEADERS, job_page
+from graphlathe_service.jobs.endings import ABANDONED
+from graphlathe_service.jobs.job import OPTIONS, Command, Job
 from graphlathe_service.jobs.manager import JobManager
-from graphlathe_service.problems import refusal
-from graphlathe_service.settings import variable
 from graphlathe_service.web import schema
-from graphlathe_service.web.accept import choose_form
+from graphlathe_service.web.accept import Form, choose_form, prefers_async, prefers_html
 from graphlathe_service.web.query import Query, parse_query
-from graphlathe_service.web.replies import JobStatus, file_reply, inspection_of, outcome_reply
+from graphlathe_service.web.replies import JobStatus, accepted_reply, file_reply, inspection_of, outcome_reply
 from graphlathe_service.web.uploads import receive_upload
 
 
@@ -62,19 +63,46 @@ async def split(request: Request, jobs: Jobs) -> Response:
 @router.post("/inspect", tags=["Models"], openapi_extra=schema.job_request(InspectOptions))
 async def inspect(request: Request, jobs: Jobs) -> Inspection:
     """A model's inputs, outputs, opsets, op counts and size. `search` finds the names of values to cut at."""
-    folder, _ = await _submit("inspect", request, jobs)
-    return inspection_of(folder, await jobs.outcome(folder))
+    job, _ = await _submit("inspect", request, jobs)
+    return inspection_of(await _outcome(job, request, jobs))
 
 
-async def _submit(command: Command, request: Request, jobs: JobManager) -> tuple[JobFolder, Query]:
+async def _submit(command: Command, request: Request, jobs: JobManager) -> tuple[Job, Query]:
     query = parse_query(request.query_params, OPTIONS[command])
     return await jobs.submit(command, partial(receive_upload, request, query, jobs.settings.max_upload_size)), query
 
 
 async def _rewrite(command: Command, request: Request, jobs: JobManager) -> Response:
-    form = choose_form(",".join(request.headers.getlist("accept")))
-    folder, query = await _submit(command, request, jobs)
-    return outcome_reply(folder, await jobs.outcome(folder), form, query.inline)
+    if prefers_async(_header(request, "prefer")):
+        job, _ = await _submit(command, request, jobs)
+        return accepted_reply(job)
+    form = choose_form(_header(request, "accept"))
+    job, query = await _submit(command, request, jobs)
+    job = await _outcome(job, request, jobs)
+    return await asyncio.to_thread(outcome_reply, jobs.store, job, form, query.inline)
+
+
+async def _outcome(job: Job, request: Request, jobs: JobManager) -> Job:
+    """Wait for the job, and stop it if the client leaves, since nobody else knows its id."""
+    outcome = asyncio.create_task(jobs.outcome(job))
+    departure = asyncio.create_task(_departure(request))
+    try:
+        await asyncio.wait([outcome, departure], return_when=asyncio.FIRST_COMPLETED)
+        if not outcome.done():
+            await jobs.runner.cancel(job.id, ABANDONED)
+        return await outcome
+    finally:
+        outcome.cancel()
+        departure.cancel()
+
+
+async def _departure(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+def _header(request: Request, name: str) -> str:
+    return ",".join(request.headers.getlist(name))
 
 
 @router.get("/passes", tags=["Models"])
@@ -83,16 +111,19 @@ async def list_passes(jobs: Jobs) -> list[RuleInfo]:
     return jobs.library.catalogue
 
 
-@router.get("/jobs/{id}", tags=["Jobs"])
-def get_job(job_id: JobId, jobs: Jobs) -> JobStatus:
-    """A job's state, and its report or error once it has ended."""
-    return JobStatus.of(*jobs.find(job_id))
+@router.get("/jobs/{id}", tags=["Jobs"], response_model=JobStatus, responses=schema.JOB_RESPONSES)
+def get_job(job_id: JobId, request: Request, jobs: Jobs) -> Response:
+    """A job's state, and its report or error once it has ended. A browser gets it as a page."""
+    status = JobStatus.of(jobs.find(job_id))
+    if prefers_html(_header(request, "accept")):
+        return HTMLResponse(job_page(status), headers={**HTML_HEADERS, "Vary": "Accept"})
+    return Response(status.model_dump_json(), headers={"Vary": "Accept"}, media_type=Form.REPORT)
 
 
 @router.get("/jobs/{id}/files/{name}", tags=["Jobs"], response_class=Response, responses=schema.FILE_RESPONSES)
-def get_file(job_id: JobId, name: str, jobs: Jobs) -> Response:
+def get_file(job_id: JobId, name: str, request: Request, jobs: Jobs) -> Response:
     """One of the report's `files`. `Range` is supported."""
-    return file_reply(*jobs.find(job_id), name)
+    return file_reply(jobs.store, jobs.find(job_id), name, request.headers)
 
 
 @router.delete("/jobs/{id}", tags=["Jobs"], status_code=204, response_description="The job's files are gone.")
@@ -108,10 +139,10 @@ async def health() -> Health:
 
 
 @router.get("/readyz", tags=["Service"])
-def readiness(jobs: Jobs) -> Health:
+async def readiness(jobs: Jobs) -> Health:
     """Answers 200 while the server can take jobs, and 503 otherwise."""
-    if not jobs.store.is_writable():
-        raise refusal("unavailable", f"the folder of jobs in {variable('data_dir')} is missing, read-only or full")
+    await asyncio.to_thread(jobs.store.check)
+    await jobs.runner.check()
     return Health()
 
 

@@ -24,6 +24,13 @@ FILE_RESPONSES: Responses = {
     206: {"description": "The part that `Range` asked for.", "content": {Form.MODEL.value: {"schema": _FILE}}},
 }
 
+JOB_RESPONSES: Responses = {200: {"content": {"text/html": {"schema": {"type": "string"}}}}}
+
+_CACHE = {
+    "description": "`hit` if the result of an earlier, equal request was used, else `miss`.",
+    "schema": {"type": "string"},
+}
+
 OUTCOME_RESPONSES: Responses = {
     200: {
         "description": "As `Accept` chooses: the bare model, the report, or a zip of all files and the report.",
@@ -35,14 +42,24 @@ OUTCOME_RESPONSES: Responses = {
         },
         "headers": {
             "Link": {"description": "The job, which has the report.", "schema": {"type": "string"}},
+            "X-Cache": _CACHE,
             "X-Validation": {"description": "`passed`, `unverified` or `off`.", "schema": {"type": "string"}},
             "X-Ops-Before": {"description": "Ops in the original.", "schema": {"type": "integer"}},
             "X-Ops-After": {"description": "Ops in the result.", "schema": {"type": "integer"}},
         },
-    }
+    },
+    202: {
+        "description": "With `Prefer: respond-async`: the job, as soon as the upload is stored.",
+        "content": {Form.REPORT.value: {"schema": {"$ref": "#/components/schemas/JobStatus"}}},
+        "headers": {
+            "Location": {"description": "The job.", "schema": {"type": "string"}},
+            "Preference-Applied": {"description": "`respond-async`.", "schema": {"type": "string"}},
+            "X-Cache": _CACHE,
+        },
+    },
 }
 
-SPLIT_RESPONSES: Responses = {
+SPLIT_RESPONSES: Responses = OUTCOME_RESPONSES | {
     200: OUTCOME_RESPONSES[200]
     | {
         "description": "As `Accept` chooses: a zip of all files and the report, or the report.",
@@ -55,6 +72,13 @@ _INLINE = {
     "in": "query",
     "description": "Give each entry of the report's `files` a `content`, in base64.",
     "schema": {"type": "boolean", "default": False},
+}
+
+_PREFER = {
+    "name": "Prefer",
+    "in": "header",
+    "description": "`respond-async` answers 202 without waiting for the job.",
+    "schema": {"type": "string"},
 }
 
 
@@ -79,7 +103,7 @@ def job_request(model: type[BaseOptions]) -> Json:
     if model is InspectOptions:
         del form["properties"]["samples"]
     else:
-        parameters.append(_INLINE)
+        parameters += [_INLINE, _PREFER]
     return {"parameters": parameters, "requestBody": {"required": True, "content": content}}
 
 

@@ -2,30 +2,32 @@
 
 import zipfile
 from base64 import b64encode
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
 
 from graphlathe.report import Report
 
 REPORT_NAME = "report.json"
 CHUNK_BYTES = 3 << 18  # a multiple of 3, so that base64 pads the last chunk alone
 
+OpenResult = Callable[[str], BinaryIO]
 
-def report_with_contents(report: Report, results: Path) -> Iterator[bytes]:
+
+def report_with_contents(report: Report, open_result: OpenResult) -> Iterator[bytes]:
     yield b'{"files":['
     for index, file in enumerate(report.files):
         yield (b"," if index else b"") + file.model_dump_json().removesuffix("}").encode() + b',"content":"'
-        yield from map(b64encode, _chunks(results / file.name))
+        yield from map(b64encode, chunks(open_result(file.name), 0, file.bytes))
         yield b'"}'
     yield b"]," + report.model_dump_json(exclude={"files"}).removeprefix("{").encode()
 
 
-def zip_of_results(report: Report, results: Path) -> Iterator[bytes]:
+def zip_of_results(report: Report, open_result: OpenResult) -> Iterator[bytes]:
     outbox = _Outbox()
     with zipfile.ZipFile(outbox, "w", zipfile.ZIP_STORED) as archive:
         for file in report.files:
             with archive.open(_entry(file.name, file.bytes), "w") as entry:
-                for chunk in _chunks(results / file.name):
+                for chunk in chunks(open_result(file.name), 0, file.bytes):
                     entry.write(chunk)
                     yield outbox.take()
         archive.writestr(_entry(REPORT_NAME), report.model_dump_json(indent=2))
@@ -39,10 +41,11 @@ def _entry(name: str, size: int = 0) -> zipfile.ZipInfo:
     return entry
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK_BYTES):
-            yield chunk
+def chunks(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
+    with file:
+        file.seek(start)
+        for offset in range(start, stop, CHUNK_BYTES):
+            yield file.read(min(CHUNK_BYTES, stop - offset))
 
 
 class _Outbox:

@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import closing
+from functools import partial
 
 from pydantic import ByteSize
 from python_multipart.multipart import parse_options_header
 from starlette.requests import Request
 
 from graphlathe.options import BaseOptions
+from graphlathe_service.jobs.fingerprint import Fingerprint
 from graphlathe_service.jobs.job import JobFolder
 from graphlathe_service.problems import ProblemError, refusal
 from graphlathe_service.settings import variable
@@ -18,7 +20,9 @@ from graphlathe_service.web.query import Query
 _BATCH_BYTES = 1 << 20
 
 
-async def receive_upload(request: Request, query: Query, limit: ByteSize, folder: JobFolder) -> BaseOptions:
+async def receive_upload(
+    request: Request, query: Query, limit: ByteSize, folder: JobFolder, fingerprint: Fingerprint
+) -> BaseOptions:
     """Store the uploaded files and return the options, those of the `options` part winning over the query's."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
@@ -26,9 +30,9 @@ async def receive_upload(request: Request, query: Query, limit: ByteSize, folder
     media_type, parameters = parse_options_header(request.headers.get("content-type"))
     if media_type.strip() != b"multipart/form-data":
         with folder.model.open("xb") as file:
-            await _pour(body, file.write)
+            await _pour(body, partial(fingerprint.write, file))
         return query.model.parse(query.options)
-    with closing(MultipartUpload(folder, parameters.get(b"boundary"))) as upload:
+    with closing(MultipartUpload(folder, fingerprint, parameters.get(b"boundary"))) as upload:
         await _pour(body, upload.write)
         return query.model.parse(query.options | upload.finish())
 

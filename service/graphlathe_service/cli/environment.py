@@ -1,0 +1,43 @@
+"""Reading the settings for `serve` and `worker`, so that a wrong one is a usage error that names it."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import click
+from pydantic import ValidationError
+
+from graphlathe_service.settings import Settings, variable
+
+
+def read_settings(**flags: Any) -> Settings:
+    try:
+        settings = Settings(**flags)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise click.UsageError(f"{variable(str(first['loc'][0]))} is {first['input']!r}: {first['msg']}") from None
+    if folder := settings.data_dir:
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise click.UsageError(f"{variable('data_dir')} is {str(folder)!r}, which is no folder that can be written")
+    if settings.redis_url or settings.storage_url:
+        _check_cluster(settings)
+    return settings
+
+
+def _check_cluster(settings: Settings) -> None:
+    if not (settings.redis_url and settings.storage_url):
+        raise click.UsageError(f"a cluster needs both {variable('redis_url')} and {variable('storage_url')}")
+    try:
+        from graphlathe_service.jobs.cluster.queue import open_queue
+        from graphlathe_service.jobs.cluster.storage import load_driver
+    except ModuleNotFoundError as error:
+        raise click.UsageError(
+            f"{variable('redis_url')} needs the package {error.name}; install Graphlathe with its extra [cluster]"
+        ) from None
+    for name, check in (("redis_url", open_queue), ("storage_url", load_driver)):
+        try:
+            check(settings)
+        except (ValueError, ImportError) as error:
+            raise click.UsageError(f"{variable(name)} cannot be used: {error}") from None

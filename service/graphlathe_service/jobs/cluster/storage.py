@@ -1,0 +1,108 @@
+"""Files under GRAPHLATHE_STORAGE_URL, with what differs between a folder and an object store evened out."""
+
+import logging
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+from rq.timeouts import JobTimeoutException
+
+from graphlathe_service.problems import is_disk_full, refusal
+from graphlathe_service.settings import Settings, variable
+
+logger = logging.getLogger(__name__)
+
+_READ_AHEAD_BYTES = 8 << 20
+
+
+def load_driver(settings: Settings) -> None:
+    """Import what the URL's protocol needs, without connecting."""
+    fsspec.get_filesystem_class(fsspec.core.split_protocol(settings.storage_url)[0] or "file")
+
+
+class Storage:
+    """A missing file raises FileNotFoundError, and any other failure a problem that names the setting."""
+
+    def __init__(self, settings: Settings) -> None:
+        # Other machines change the files, so no listing may be remembered.
+        self._files, root = fsspec.url_to_fs(settings.storage_url, use_listings_cache=False, skip_instance_cache=True)
+        self._root = root.rstrip("/")
+        self._is_folder = isinstance(self._files, LocalFileSystem)
+
+    def read(self, key: str) -> bytes | None:
+        with suppress(FileNotFoundError), _explained():
+            return bytes(self._files.cat_file(self._path(key)))
+        return None
+
+    def write(self, key: str, content: bytes) -> None:
+        with self._replacing(key) as path:
+            self._files.pipe_file(path, content)
+
+    def upload(self, source: Path, key: str) -> None:
+        with self._replacing(key) as path:
+            self._files.put_file(str(source), path)
+
+    def copy(self, source_key: str, key: str) -> None:
+        with self._replacing(key, may_miss=True) as path:
+            self._files.cp_file(self._path(source_key), path)
+
+    def download(self, key: str, target: Path) -> None:
+        with _explained(full="data_dir"):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            self._files.get_file(self._path(key), str(target))
+
+    def open(self, key: str) -> BinaryIO:
+        with _explained():
+            return cast(BinaryIO, self._files.open(self._path(key), "rb", block_size=_READ_AHEAD_BYTES))
+
+    def names_in(self, key: str) -> list[str]:
+        with suppress(FileNotFoundError), _explained():
+            return [path.rstrip("/").rpartition("/")[2] for path in self._files.ls(self._path(key), detail=False)]
+        return []
+
+    def remove(self, key: str) -> None:
+        with suppress(FileNotFoundError), _explained():
+            self._files.rm_file(self._path(key))
+
+    def remove_tree(self, key: str) -> None:
+        with suppress(FileNotFoundError), _explained():
+            self._files.rm(self._path(key), recursive=True)
+
+    def _path(self, key: str) -> str:
+        return f"{self._root}/{key}"
+
+    @contextmanager
+    def _replacing(self, key: str, may_miss: bool = False) -> Iterator[str]:
+        """Gives the path to write to, so that readers see all of the file or none."""
+        with _explained(may_miss=may_miss):
+            if not self._is_folder:
+                yield self._path(key)
+                return
+            target = Path(self._path(key))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft = target.with_name(f"{target.name}.{secrets.token_hex(4)}")
+            try:
+                yield str(draft)
+                draft.replace(target)
+            finally:
+                draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _explained(may_miss: bool = True, full: str = "storage_url") -> Iterator[None]:
+    try:
+        yield
+    except JobTimeoutException:
+        raise
+    except Exception as error:  # each driver has errors of its own
+        if may_miss and isinstance(error, FileNotFoundError):
+            raise
+        if is_disk_full(error):
+            raise refusal("disk-full", f"there is no room left in {variable(full)}") from error
+        logger.warning("the storage failed: %r", error)
+        detail = f"the storage at {variable('storage_url')} cannot be used ({type(error).__name__})"
+        raise refusal("unavailable", detail) from error

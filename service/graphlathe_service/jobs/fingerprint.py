@@ -1,0 +1,28 @@
+"""The key of the result cache."""
+
+import hashlib
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import BinaryIO
+
+from graphlathe_service.jobs.job import Job, JobFolder
+
+
+class Fingerprint:
+    """Hashes the uploads while they are written, so that no file is read again."""
+
+    def __init__(self, folder: JobFolder) -> None:
+        self._folder = folder
+        self._hashes = defaultdict[str, "hashlib._Hash"](hashlib.sha256)
+
+    def write(self, file: BinaryIO, chunk: bytes | memoryview) -> None:
+        file.write(chunk)
+        self._hashes[file.name].update(chunk)
+
+    def key(self, job: Job, versions: dict[str, str]) -> str:
+        digests = sorted((self._role(Path(path)), digest.hexdigest()) for path, digest in self._hashes.items())
+        return hashlib.sha256(json.dumps([digests, job.command, job.options, versions]).encode()).hexdigest()
+
+    def _role(self, path: Path) -> str:
+        return "model" if path == self._folder.model else str(path.relative_to(self._folder.uploads))
