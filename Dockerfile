@@ -1,7 +1,7 @@
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
-COPY requirements.txt ./
-RUN python3 -m venv /opt/graphlathe && /opt/graphlathe/bin/pip install --quiet --no-cache-dir -r requirements.txt
+COPY requirements-cluster.txt ./
+RUN python3 -m venv /opt/graphlathe && /opt/graphlathe/bin/pip install --quiet --no-cache-dir -r requirements-cluster.txt
 COPY pyproject.toml README.md ./
 COPY core core
 COPY service service

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -69,6 +70,9 @@ class Storage:
             self._files.rm_file(self._path(key))
 
     def remove_tree(self, key: str) -> None:
+        if self._is_folder:  # fsspec would stop at the first file that another process has just deleted
+            shutil.rmtree(self._path(key), ignore_errors=True)
+            return
         with suppress(FileNotFoundError), _explained():
             self._files.rm(self._path(key), recursive=True)
 

@@ -104,6 +104,7 @@ class SharedStore:
             job = job.ended(state, **outcome)
             if state != "succeeded":  # first, since a full disk may have no room for the record
                 self._storage.remove_tree(f"jobs/{job_id}/results")
+                self._storage.remove_tree(f"jobs/{job_id}/uploads")
             self._save(job)
         elif job.state != "succeeded":
             self._storage.remove_tree(f"jobs/{job_id}/results")

@@ -75,6 +75,17 @@ class _Worker(Worker):
         with suppress(RedisError):
             super().set_shutdown_requested_date()  # type: ignore[no-untyped-call]
 
+    def register_death(self) -> None:
+        with suppress(RedisError):
+            super().register_death()  # type: ignore[no-untyped-call]
+
+    def unsubscribe(self) -> None:
+        # RQ wakes the listening thread before it tells it to stop, and may then wait a minute for it.
+        if self.pubsub and self.pubsub_thread:
+            self.pubsub_thread.stop(timeout=0)
+            with suppress(RedisError):
+                self.pubsub.unsubscribe()
+
     def maintain_heartbeats(self, job: QueuedJob, execution: Execution) -> None:
         with suppress(RedisError):  # the job goes on while Redis is away
             if self.connection.hget(job.key, "worker_name") not in (None, b"", self.name.encode()):

@@ -1,0 +1,39 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: graphlathe-worker
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: graphlathe-worker}
+  template:
+    metadata:
+      labels: {app: graphlathe-worker}
+    spec:
+      enableServiceLinks: false # their variables would begin with GRAPHLATHE_
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 300
+      shareProcessNamespace: true # so that the processes of a cancelled job are reaped
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+      volumes:
+        - {name: data, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}
+      containers:
+        - name: worker
+          image: graphlathe
+          envFrom:
+            - configMapRef: {name: graphlathe}
+            - secretRef: {name: graphlathe}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/graphlathe}
+            - {name: tmp, mountPath: /tmp}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          args: [worker]
+          resources:
+            requests: {cpu: "1", memory: 9Gi}
+            limits: {memory: 9Gi} # above GRAPHLATHE_JOB_MEMORY_LIMIT, so that Graphlathe can say why a job ended
