@@ -109,9 +109,8 @@ def large(folder, layers=12, width=8192):
         with server.http.stream("GET", report["files"][1]["url"]) as reply:
             received = sum(map(len, reply.iter_bytes(1 << 20)))
     print(f"{report['before']['bytes']:,} bytes up and {received:,} down; validation {report['validation']['status']}")
-    print(
-        f"{report['before']['ops']} -> {report['after']['ops']} ops; the worker peaked at {max(samples):.0f} MB of private memory"
-    )
+    print(f"{report['before']['ops']} -> {report['after']['ops']} ops")
+    print(f"the worker peaked at {max(samples):.0f} MB of private memory")
 
 
 if __name__ == "__main__":

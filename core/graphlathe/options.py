@@ -147,6 +147,13 @@ class Options(BaseOptions):
     functions: Literal["inline", "keep"] = Field(
         default="inline", description="Inline model-local functions, or keep them and optimize them in place."
     )
+    opset: int | None = Field(
+        default=None, ge=7, description="Convert to this opset first, which unlocks its composite ops."
+    )
+    precision: Literal["fp16", "fp32"] | None = Field(
+        default=None,
+        description="Convert weights and arithmetic to this precision. Inputs and outputs keep their types.",
+    )
     state: Annotated[dict[str, str], BeforeValidator(_states)] = Field(
         default={}, description="Lift an input and the output that hands it back into side effects, as in past=present."
     )

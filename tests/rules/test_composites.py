@@ -1,7 +1,32 @@
+import numpy as np
+
 from rule_cases import checking, fires, stays
 
 SOFTMAX = "e = Exp(x - ReduceMax(x, axes=[{}])); e / ReduceSum(e, axes=[{}])"
 CUBE = "float[N,3,3]"
+LAYER, RMS, ROTARY = "fuse_layer_normalization", "fuse_rms_normalization", "fuse_rotary_embedding"
+TANH_GELU = "0.5 * x * (1.0 + Tanh(math.sqrt(2 / math.pi) * ({})))"
+CENTRED = "d = x - ReduceMean(x, [{}]); "
+KERAS = "m = ReduceMean(x, [1]); d = x - m; k = Reciprocal(Sqrt(ReduceMean(d * d, [1]) + 1e-3)) * rand(3); "
+GROUPS = "n = InstanceNormalization(Reshape(x, [0, 2, -1]), rand(2), rand(2)); "
+ROPE = "t = Concat({}, axis=-1); a, b = Slice(x, [0], [2], [3]), Slice(x, [2], [END], [3])\n"
+ROPE += "x * Cos(t) + Concat({}, axis=-1) * Sin(t)"
+HEADS = {"opset": 23, "x": "float[2,3,5,4]", "p": "float[5,2]"}
+GROUPED = {"opset": 21, "x": "float[2,4,3]", "options": {"enable": ["fuse_group_normalization"]}}
+SCORES = "q @ Transpose(k, perm=[0, 1, 3, 2])"
+CACHE = "K, V = Concat({}, axis=2), Concat({}, axis=2); Attention(q, K, V), K, V"
+PACKED = """heads = lambda t: Transpose(Reshape(t, [0, 0, 3, 2]), perm=[0, 2, 1, 3])
+    Reshape(Transpose(Attention(heads(x), heads(-x), heads(Exp(x))), perm=[{}]), [0, 0, 6])"""
+
+
+def attention(rule, code, to):
+    """Cross-attention of 3 queries to 5 keys, with one row of the batch wholly masked."""
+    random = np.random.default_rng(0)
+    feed = {name: random.standard_normal((2, 2, length, 4), "f") for name, length in zip("qkv", (3, 5, 5), strict=True)}
+    feed["m"] = np.array([1, 1, 0, 1, 0, 0, 0, 0, 0, 0], bool).reshape(2, 1, 1, 5)
+    kinds = {"q": "float[B,2,3,4]", "k": "float[B,2,5,4]", "v": "float[B,2,5,4]", "m": "bool[B,1,1,5]"}
+    return fires(rule, code.replace("LOWEST", "float(np.finfo('f').min)"), to, opset=23, feeds=[feed], **kinds)
+
 
 CASES = [
     fires("fuse_hard_sigmoid", "Clip(x + 3.0, 0.0, 6.0) / 6.0", "HardSigmoid"),
@@ -15,6 +40,85 @@ CASES = [
     fires("fuse_gelu", "(0.5 * x) * (1.0 + Erf(x * math.sqrt(0.5)))", "Gelu", opset=20),
     stays("fuse_gelu", "x * (Erf(x / 1.5) + 1.0) * 0.5, x * (Erf(x / math.sqrt(2)) + 2.0) * 0.5", opset=20),
     stays("fuse_gelu", "x * (Erf(Relu(x) / math.sqrt(2)) + 1.0) * 0.5", opset=20),
+    fires("fuse_gelu", TANH_GELU.format("x + 0.044715 * x ** 3.0"), "Gelu", opset=20),
+    fires("fuse_gelu", TANH_GELU.format("x * (1.0 + 0.044715 * x * x)"), "Gelu", opset=20),
+    stays("fuse_gelu", TANH_GELU.format("x + 0.05 * x ** 3.0"), opset=20),
+    stays("fuse_gelu", "c = x ** 3.0; c, " + TANH_GELU.format("x + 0.044715 * c"), opset=20),
+    fires("fuse_mish", "x * Tanh(Softplus(x))", "Mish"),
+    stays("fuse_mish", "s = Softplus(x); s, x * Tanh(s), -x * Tanh(Softplus(Exp(x)))"),
+    fires(
+        LAYER,
+        CENTRED.format(-1) + "d / Sqrt(ReduceMean(d ** 2.0, [-1]) + 1e-5) * rand(3) + rand(3)",
+        "LayerNormalization",
+        x=CUBE,
+    ),
+    fires(
+        LAYER,
+        CENTRED.format("1, 2") + "d * Reciprocal(Sqrt(1e-3 + ReduceMean(d * d, [1, 2])))",
+        "LayerNormalization",
+        x=CUBE,
+    ),
+    stays(LAYER, CENTRED.format(1) + "d / Sqrt(ReduceMean(d * d, [1]) + 1e-5)", x=CUBE),
+    stays(LAYER, CENTRED.format(1) + "d / Sqrt(ReduceMean(d * d, [2]) + 1e-5)", x=CUBE),
+    stays(
+        LAYER,
+        CENTRED.format(-1) + "d / Sqrt(ReduceMean(d ** 4.0, [-1]) + 1e-5), d / (Sqrt(ReduceMean(d * d, [-1])) + 0.1)",
+    ),
+    stays(LAYER, CENTRED.format(-1) + "s = Sqrt(ReduceMean(d * d, [-1]) + 1e-5); s, d / s"),
+    fires("fuse_keras_layer_normalization", KERAS + "x * k + (rand(3) - m * k)", "LayerNormalization"),
+    stays("fuse_keras_layer_normalization", KERAS + "Relu(x) * k + (rand(3) - m * k)"),
+    stays("fuse_keras_layer_normalization", KERAS + "m, x * k + (rand(3) - m * k)"),
+    fires(RMS, "rand(3) * (x * (1.0 / Sqrt(ReduceMean(x ** 2.0, [-1]) + 1e-5)))", "RMSNormalization", opset=23),
+    stays(RMS, "Exp(x) / Sqrt(ReduceMean(x * x, [-1]) + 1e-5), x / Sqrt(ReduceMean(x ** 2.0, [0]) + 1e-5)", opset=23),
+    stays(RMS, "m = ReduceMean(x * x, [-1]); m, x / Sqrt(m + 1e-5)", opset=23),
+    fires("fuse_lp_normalization", "x / Expand(Clip(ReduceL2(x, [1]), 1e-12), Shape(x))", "LpNormalization"),
+    stays(
+        "fuse_lp_normalization",
+        "x / Clip(ReduceL2(x, [1]), 2.0), Exp(x) / ReduceL1(x, [1]), x / ReduceL2(x, [1, 2])",
+        x=CUBE,
+    ),
+    stays("fuse_lp_normalization", "n = ReduceL2(x, [1]); n, x / n"),
+    fires(
+        "fuse_group_normalization",
+        GROUPS + "Reshape(n, Shape(x)) * rand(4, 1) + rand(4, 1)",
+        "GroupNormalization",
+        **GROUPED,
+    ),
+    stays("fuse_group_normalization", GROUPS + "Reshape(n, [0, 3, 4])", **GROUPED),
+    stays("fuse_group_normalization", GROUPS + "n, Reshape(n, Shape(x))", **GROUPED),
+    fires(ROTARY, ROPE.format("p, p", "-b, a"), "Cos Sin Unsqueeze Unsqueeze Expand Expand RotaryEmbedding", **HEADS),
+    stays(ROTARY, ROPE.format("p, Exp(p)", "-b, a"), **HEADS),
+    stays(ROTARY, ROPE.format("p, p", "b, -a"), **HEADS),
+    stays(ROTARY, ROPE.format("p, p", "-b, a") + ", a", **HEADS),
+    attention("fuse_attention", f"Softmax({SCORES} / 2.0) @ v", "Attention"),
+    attention("fuse_attention", f"Softmax({SCORES} * 0.3 + Where(m, 0.0, LOWEST)) @ v", "Where Expand Attention"),
+    attention("fuse_attention", f"Softmax(Where(m, {SCORES}, LOWEST)) @ v", "Where Expand Attention"),
+    attention(
+        "fuse_attention", f"Softmax({SCORES} + Cast(m, to=FLOAT) * LOWEST) @ v", "Cast Mul Equal Where Expand Attention"
+    ),
+    attention(
+        "fuse_attention",
+        f"p = Softmax(Where(m, {SCORES}, -math.inf)); Where(IsNaN(p), 0.0, p) @ v",
+        "Where Expand Attention",
+    ),
+    attention("fuse_attention", f"Softmax(Where(m, {SCORES}, -math.inf)) @ v", None),
+    attention("fuse_attention", f"Softmax(Where(m, {SCORES}, -1.0)) @ v", None),
+    attention("fuse_attention", f"Softmax({SCORES}, axis=2) @ v", None),
+    attention("fuse_attention", f"p = Softmax({SCORES}); p, p @ v", None),
+    attention(
+        "group_attention_heads",
+        "Attention(Concat(q, -q, axis=1), *map(lambda t: Gather(t, [0, 0, 1, 1], axis=1), (k, v)))",
+        "Neg Concat Attention",
+    ),
+    attention(
+        "group_attention_heads",
+        "Attention(Concat(q, -q, axis=1), *map(lambda t: Gather(t, [0, 1, 0, 1], axis=1), (k, v)))",
+        None,
+    ),
+    attention("move_cache_into_attention", CACHE.format("k, q", "v, q"), "Attention"),
+    attention("move_cache_into_attention", CACHE.format("k, q", "q, v"), None),
+    fires("pack_attention_heads", PACKED.format("0, 2, 1, 3"), "Neg Exp Attention", opset=23, x="float[2,3,6]"),
+    stays("pack_attention_heads", PACKED.format("0, 1, 3, 2"), opset=23, x="float[2,3,6]"),
     fires("fuse_softmax", SOFTMAX.format(2, -1), "Softmax", x=CUBE, opset=11),
     stays("fuse_softmax", SOFTMAX.format(1, 1), x=CUBE, opset=11),
     stays("fuse_softmax", SOFTMAX.format(1, 2), x=CUBE, opset=11),

@@ -34,6 +34,19 @@ def _kernels() -> dict[str, list[Any]]:
     return kernels
 
 
+def kernels_of(operator: Operator) -> list[Any]:
+    def serves(first: int, last: int) -> bool:  # a range without an end covers only its first version
+        return first == operator.since or first < operator.since <= last < 2**31 - 1
+
+    return [kernel for kernel in _kernels().get(operator.op_type, ()) if serves(*kernel.version_range)]
+
+
+def is_spelled_out(operator: Operator) -> bool:
+    """Whether ONNX defines the op by simpler ones, which a runtime without a kernel for it runs instead."""
+    schema: Any = operator.schema
+    return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
+
+
 @cache
 def has_kernel(operator: Operator, dtype: int) -> bool:
     """Whether onnxruntime runs the op on data of this type."""
@@ -43,8 +56,6 @@ def has_kernel(operator: Operator, dtype: int) -> bool:
     name = f"tensor({dtypes.NAMES[dtype]})"
     if name not in formal.types:
         return False
-    for kernel in _kernels().get(operator.op_type, ()):
-        first, last = kernel.version_range
-        if first <= operator.since <= last and name in kernel.type_constraints.get(formal.type_str, [name]):
-            return True
+    if any(name in kernel.type_constraints.get(formal.type_str, [name]) for kernel in kernels_of(operator)):
+        return True
     return dtype == dtypes.FLOAT16 and has_kernel(operator, dtypes.FLOAT)  # it inserts Casts by itself

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from graphlathe import rules as _rules  # noqa: F401  importing registers them
@@ -35,6 +35,8 @@ from graphlathe.passes.effects.update_state import (
 from graphlathe.passes.effects.verify import Effects
 from graphlathe.passes.functions import INLINE, inline_functions
 from graphlathe.passes.interface import bind_inputs
+from graphlathe.passes.opset import CONVERT_OPSET, convert_opset
+from graphlathe.passes.precision import CONVERT_PRECISION, convert_precision
 from graphlathe.passes.share_shapes import SHARE_SHAPES, share_shapes
 from graphlathe.report import KernelReport, PassReport
 from graphlathe.rewrite.context import Context
@@ -56,6 +58,11 @@ def replay(graph: Graph, context: Context) -> None:
 
 def simplify(graph: Graph, context: Context) -> None:
     rewrite_graph(graph, context, context.rules)
+
+
+def simplify_without_siblings(graph: Graph, context: Context) -> None:
+    rules = {op: [rule for rule in rules if rule.family != "siblings"] for op, rules in context.rules.items()}
+    rewrite_graph(graph, context, rules)
 
 
 _ROUND: list[tuple[str, Pass]] = [
@@ -91,6 +98,10 @@ class Schedule:
     def optimize(self) -> None:
         model, options = self.context.model, self.context.options
         graph, level = model.graph, abs(options.level)
+        if options.opset is not None and options.opset != graph.opset:
+            for inner in list(graph.with_bodies()) if level == 2 and model.functions else ():
+                self.run(INLINE, inline_functions, inner)  # which gives their nodes types and attributes
+            self.run(CONVERT_OPSET, convert_opset, graph, is_optional=False)
         if level == 1:
             self.run(DEAD_CODE, remove_dead_code, graph)
             self.run(REPLAY, replay, graph)
@@ -98,6 +109,8 @@ class Schedule:
             if self.guard:
                 self.run(SPREAD, spread_update_state, graph)
             self.optimize_graph(graph)
+        if options.precision:
+            self.run(CONVERT_PRECISION, convert_precision, graph, is_optional=False)
         if options.kernels:
             self.run(CLUSTER, cluster_kernels, graph)
         written_before = written_values(model)
@@ -128,14 +141,24 @@ class Schedule:
         if self.context.model.functions:
             self.run(INLINE, inline_functions, graph, place)
         self.run(REPLAY, replay, graph, place)
+        if graph.opset >= 23 and any(node.op == "Softmax" for node in graph.nodes):
+            # Merged projections would hide the heads that Attention can split off by itself.
+            early = [(SIMPLIFY, simplify_without_siblings), (SHARE_SHAPES, share_shapes)]
+            for _ in range(_MOST_ROUNDS):
+                if not self.run_all(early, graph, place):
+                    break
         for _ in range(_MOST_ROUNDS):
-            if any([self.run(name, function, graph, place) for name, function in _ROUND]):  # noqa: C419  all must run
+            if self.run_all(_ROUND, graph, place):
                 continue
             # Bodies come last, when all is known of what they capture.
             has_bodies = any(node.bodies for node in graph.nodes) or (self.context.model.functions and not place)
             if not (has_bodies and self.run(BODIES, partial(self.bodies.optimize, place=place), graph, place)):
                 return
         raise RuntimeError(f"the passes do not converge: {[report.rules for report in self.reports[-3:]]}")
+
+    def run_all(self, passes: Sequence[tuple[str, Pass]], graph: Graph, place: str) -> bool:
+        changes = [self.run(name, function, graph, place) for name, function in passes]
+        return any(changes)
 
     def run(self, name: str, function: Pass, graph: Graph, place: str = "", *, is_optional: bool = True) -> bool:
         """Run one pass, and return whether it changed anything. Passes on bodies count toward the outer one."""

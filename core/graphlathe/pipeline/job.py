@@ -14,6 +14,8 @@ from graphlathe.ir import Model, Scratch
 from graphlathe.options import Options
 from graphlathe.passes import interface
 from graphlathe.passes.declare_shapes import DECLARE_SHAPES, declare_shapes, undeclare_shapes
+from graphlathe.passes.hints import suggest_options
+from graphlathe.passes.opset import check_opset
 from graphlathe.passes.prepare import Prepared
 from graphlathe.passes.schedule import Schedule
 from graphlathe.pipeline.original import Original
@@ -23,6 +25,7 @@ from graphlathe.pipeline.stages import Stages
 from graphlathe.report import Report, ResultFile, Seconds, Validation
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.registry import RETIRED, REWRITES, select
+from graphlathe.rules.attention import ASSUMPTION, FUSE_ATTENTION
 from graphlathe.task import Task
 from graphlathe.validation.blame import rules_at_fault
 
@@ -60,9 +63,13 @@ class Job:
         if parts := getattr(task.options, "parts", None):
             requested = list({name: None for group in parts for name in group})
             self.options = task.options.model_copy(update={"outputs": requested, "effects": "lower"})
+        if task.options.opset is not None:
+            check_opset(task.options.opset, must_run=task.options.validation != "off")
         with stage("read"):
             self.original = Original(task, scratch)
         self.size_limit = self.original.onnx_bytes + max(_GROWTH_BYTES, self.original.onnx_bytes * _GROWTH_SHARE)
+        if task.options.precision == "fp32":
+            self.size_limit *= 2
         self.assumptions: list[str] = []
         self.reference: Reference | None = None
         if self.options.validation != "off":
@@ -134,6 +141,15 @@ class Job:
             outcome = self.attempt(dropped)
             return outcome.validation.status != "failed", outcome.fired
 
+        if self.options.precision == "fp16":
+            options, self.options = self.options, self.options.model_copy(update={"precision": None})
+            is_the_precision = attempt(frozenset())[0]
+            self.options = options
+            if is_the_precision:
+                failed.validation.reason = (
+                    f"fp16 is too coarse or too narrow for this model: {failed.validation.reason}"
+                )
+                return failed
         rounding = frozenset(name for name in self.enabled if not REWRITES[name].exact)
         dropped = rules_at_fault(attempt, failed.fired, rounding) if failed.fired else None
         if dropped is None:
@@ -147,7 +163,10 @@ class Job:
         options, output, prepared = self.options, outcome.output, outcome.optimized.prepared
         equal = interface.repeated_dim_names(prepared.model) if options.trust_dim_names else []
         outcome.validation.assumptions[:0] = [*self.assumptions, *(f"input dims named {n} are equal" for n in equal)]
+        if FUSE_ATTENTION in outcome.fired:
+            outcome.validation.assumptions.append(ASSUMPTION)
         hints = [RETIRED[name] for name in (*options.skip, *options.enable) if name in RETIRED]
+        hints += suggest_options(prepared.model, options)
         if output.parts and prepared.lost_outputs:
             hints.append(f"no part computes the outputs {prepared.lost_outputs}, since no group names them")
         return Report(

@@ -8,8 +8,10 @@ from graphlathe.task import Limits
 
 
 def check_node_count(skeleton: Skeleton, limits: Limits) -> None:
-    holders = (*graphs_in(skeleton.proto), *skeleton.proto.functions)
-    limits.check("max_nodes", sum(len(holder.node) for holder in holders), "the model's nodes")
+    count = sum(len(graph.node) for graph in graphs_in(skeleton.proto)) + sum(
+        len(f.node) for f in skeleton.proto.functions
+    )
+    limits.check("max_nodes", count, "the model's nodes")
 
 
 def check_nesting(model: Model, limits: Limits) -> None:

@@ -13,8 +13,12 @@ from graphlathe.options import Options
 from graphlathe.passes.effects.lifting import lower
 from graphlathe.passes.effects.ops import is_stateful
 from graphlathe.passes.effects.verify import Effects, verify
+from graphlathe.passes.precision import simulate_fp16
+from graphlathe.passes.prepare import prepare
 from graphlathe.pipeline.original import Original
 from graphlathe.report import Validation
+from graphlathe.rewrite.context import Context
+from graphlathe.rewrite.registry import select
 from graphlathe.validation import samples
 from graphlathe.validation.runner import Runnable
 from graphlathe.validation.validator import Validator
@@ -69,7 +73,18 @@ class Reference:
                 return Validation(status="failed", reason=f"the order of side effects changed: {complaint}")
             lower(model)
             paths = [self._written(model, "lowered.onnx")]
-        return self.validator.check(paths, are_parts=are_parts)
+        validation = self.validator.check(paths, are_parts=are_parts)
+        if self.options.precision == "fp16" and validation.status == "passed":
+            # onnxruntime's CPU provider computes float16 in float32, which would hide an overflow.
+            copies = [self._written(self._rounding_copy(path), f"rounding-{i}.onnx") for i, path in enumerate(paths)]
+            validation = self.validator.check(copies, are_parts=are_parts)
+            validation.assumptions.append("the result was also run with every float16 value rounded as it is made")
+        return validation
+
+    def _rounding_copy(self, path: Path) -> Model:
+        prepared = prepare(read_model(scan(path, scratch=self.scratch)), Options(), lambda: True)
+        simulate_fp16(Context(prepared.model, Options(), self.scratch, prepared.inference, select(Options())))
+        return prepared.model
 
 
 def _changed_version(before: Effects, after: Effects) -> str | None:

@@ -3,15 +3,21 @@
 import math
 
 import numpy as np
+from numpy.polynomial import polynomial
 
 from graphlathe.analysis.parameters import reduced_axes
-from graphlathe.ir import Node, Value
+from graphlathe.ir import Array, Node, Value, dtypes
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.registry import Family
-from graphlathe.rules.patterns import as_clamp, as_linear, factors, is_near, orders, same_shape
+from graphlathe.rules.patterns import as_clamp, as_linear, factors, is_near, number_in, orders, same_shape
 from graphlathe.rules.weights import is_modest
 
 rule = Family("composites")
+_GELUS = {
+    "Erf": ("none", [0, math.sqrt(0.5)]),
+    "Tanh": ("tanh", [0, math.sqrt(2 / math.pi), 0, 0.044715 * math.sqrt(2 / math.pi)]),
+}
+"""For each curve: Gelu's `approximate`, and the coefficients of the polynomial that the curve is applied to."""
 
 
 @rule("Clip", "Div", "Max", "Min", "Mul", exact=False)
@@ -53,16 +59,51 @@ def fuse_hard_swish(node: Node, build: Builder) -> Value | None:
     return None
 
 
-@rule("Div", "Mul", exact=False)
-def fuse_gelu(node: Node, build: Builder) -> Value | None:
-    """x · (1 + Erf(x / √2)) / 2 = Gelu(x)"""
-    half, parts = factors(node.output) if build.opset >= 20 else (0, [])
+def _polynomial(value: Value, x: Value, reach: int = 8) -> Array | None:
+    """The value as a polynomial in x, if all that lies between them has no other reader."""
+    if value is x:
+        return np.array([0.0, 1.0])
+    node = value.made_for_one_by("Add", "Div", "Mul", "Pow", "Sub") if reach else None
+    if linear := as_linear(node):
+        inner = _polynomial(linear.x, x, reach - 1)
+        return None if inner is None else polynomial.polyadd(inner * linear.scale, [linear.shift])
+    if node is None or (first := _polynomial(node.inputs[0], x, reach - 1)) is None:
+        return None
+    if node.op == "Pow":
+        exponent = number_in(node.inputs[1], x)
+        return polynomial.polypow(first, int(exponent)) if exponent in (2, 3) and exponent else None
+    second = _polynomial(node.inputs[1], x, reach - 1) if node.op in ("Add", "Mul") else None
+    return None if second is None else (polynomial.polyadd if node.op == "Add" else polynomial.polymul)(first, second)
+
+
+def match_gelu(node: Node) -> tuple[Value, str] | None:
+    """At the last step of x · (1 + f(x)) / 2: x, and how it is approximated."""
+    half, parts = factors(node.output) if node.op in ("Div", "Mul") else (0, [])
     for x, gate in (parts, parts[::-1]) if len(parts) == 2 and is_near(half, 0.5, node.output.dtype) else ():
         plus_one = as_linear(gate.made_for_one_by("Add"))
-        erf = plus_one.x.made_for_one_by("Erf") if plus_one and plus_one.shift == 1 else None
-        inner = as_linear(erf.inputs[0].made_for_one_by("Div", "Mul")) if erf else None
-        if inner and inner.x is x and is_near(inner.scale, math.sqrt(0.5), x.dtype) and build.can("Gelu", x.dtype):
-            return build.op("Gelu", x)
+        curve = plus_one.x.made_for_one_by(*_GELUS) if plus_one and plus_one.shift == 1 else None
+        if curve and (found := _polynomial(curve.inputs[0], x)) is not None:
+            approximation, wanted = _GELUS[curve.op]
+            if len(found) == len(wanted) and all(is_near(a, b, x.dtype) for a, b in zip(found, wanted, strict=True)):
+                return x, approximation
+    return None
+
+
+@rule("Div", "Mul", exact=False)
+def fuse_gelu(node: Node, build: Builder) -> Value | None:
+    """x · (1 + Erf(x / √2)) / 2 = Gelu(x), and likewise for the approximation with Tanh"""
+    found = match_gelu(node) if build.opset >= 20 and build.can("Gelu", node.output.dtype) else None
+    return found and build.op("Gelu", found[0], approximate=found[1])
+
+
+@rule("Mul", exact=False)
+def fuse_mish(node: Node, build: Builder) -> Value | None:
+    """x · Tanh(Softplus(x)) = Mish(x)"""
+    for x, other in orders(node) if build.opset >= 18 else ():
+        tanh = other.made_for_one_by("Tanh")
+        softplus = tanh and tanh.inputs[0].made_for_one_by("Softplus")
+        if softplus and softplus.inputs[0] is x and x.dtype in dtypes.FLOATS:
+            return build.op("Mish", x)
     return None
 
 

@@ -26,7 +26,7 @@ def rules_at_fault(attempt: Attempt, fired: Collection[str], rounding: frozenset
             acquit(group[: len(group) // 2])
             acquit(group[len(group) // 2 :])
 
-    for group in (suspects.difference(fired), suspects.intersection(fired)):
+    for group in (suspects.intersection(fired), suspects.difference(fired)):
         if group:
             acquit(sorted(group))
     return suspects

@@ -24,6 +24,8 @@ class Tolerance:
     @classmethod
     def of(cls, model: Model, options: Options) -> "Tolerance":
         computed = {v.dtype for graph in model.graphs() for v in graph.values() if v.producer and not v.const}
+        if options.precision == "fp16":
+            computed.add(dtypes.FLOAT16)
         return cls(options.rtol, options.atol, max((_RELATIVE.get(dtype, 0) for dtype in computed), default=0))
 
     def bounds(self, want: Array) -> tuple[float, float]:

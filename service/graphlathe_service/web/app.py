@@ -23,7 +23,7 @@ def create_app(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, JobManager]]:
         async with open_jobs(settings) as jobs:
-            jobs.observers += [metrics.count_job, log_job]
+            jobs.observers.extend([metrics.count_job, log_job])
             yield {"jobs": jobs}
 
     app = FastAPIOffline(

@@ -59,6 +59,20 @@ def gemm(node: Node) -> Guess:
     return a[0] if a else None, b[1] if b else None
 
 
+@shape_rule("Attention")
+def attention(node: Node) -> list[Guess]:
+    q, k, v = (value.shape for value in node.inputs[:3])
+    past = node.operand("past_key")
+    if not (q and k and v and len(q) == len(k) == len(v) and len(node.outputs) <= 3) or (past and not past.shape):
+        return [None] * len(node.outputs)
+    result: Guess = (*q[:3], v[3]) if len(q) == 4 else None
+    if len(q) == 3 and (heads := node.attr("kv_num_heads")) and node.attr("q_num_heads"):
+        k, v = ((shape[0], heads, shape[1], floordiv(shape[2], heads)) for shape in (k, v))
+        result = (*q[:2], v[3] * node.attr("q_num_heads"))
+    earlier = past.shape[2] if past.shape else 0
+    return [result, *((*shape[:2], earlier + shape[2], shape[3]) for shape in (k, v))][: len(node.outputs)]
+
+
 @shape_rule("Einsum")
 def einsum(node: Node) -> Guess | list[Guess]:
     operands, arrow, result = node.attr("equation").replace(" ", "").partition("->")
