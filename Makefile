@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint format openapi rules pins
+.PHONY: serve test lint format openapi rules bench pins
 
 # make serve ARGS="--port 9000"
 serve: $(VENV)/.runtime
@@ -28,6 +28,16 @@ openapi: $(VENV)/.runtime
 
 rules: $(VENV)/.runtime
 	$(BIN)/python docs/list_rules.py > docs/rules.md
+
+# Builds 14 real models, about 2 GB, and scores Graphlathe beside other optimizers. ARGS may name models.
+BENCH ?= build/bench
+TOOLS ?= ours,onnxsim,onnxslim,onnxscript,ort-basic
+bench: $(VENV)/.runtime
+	test -d $(BENCH)/venv || $(PYTHON) -m venv $(BENCH)/venv
+	$(BENCH)/venv/bin/pip install --quiet -c requirements.txt -r benchmarks/requirements.txt onnxruntime
+	$(BENCH)/venv/bin/python benchmarks/make_corpus.py $(BENCH)/corpus $(ARGS)
+	$(BENCH)/venv/bin/python benchmarks/score.py $(BENCH)/corpus $(ARGS) --tools $(TOOLS) --latency \
+		--baseline benchmarks/baseline.json --ours '$(BIN)/graphlathe optimize {source} {target} $(OPTIONS)'
 
 # After a change to the dependencies in pyproject.toml. ARGS=--upgrade moves every pin.
 COMPILE := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --quiet --no-annotate \

@@ -165,3 +165,9 @@ def test_recursion_is_refused():
     functions = FUNCTION.format("F", "out = local.G(v)") + FUNCTION.format("G", "out = local.F(v)")
     with pytest.raises(graphlathe.InvalidModel, match=r"may not be recursive, but '.' calls '.' calls"):
         graphlathe.optimize(parse("(float x) => (float y) { y = local.F(x) }" + functions))
+
+
+def test_a_stale_size_in_a_body_does_not_keep_the_result_from_loading():
+    nodes = "both = Abs(sizes) a, b = Split <axis = 1> (x, both) y = " + loop("s2 = Add(s, a)", "n, go, a")
+    proto = parse(graph(nodes, "float[?,?] y"), sizes=[2, 1], **WEIGHTS)
+    assert_equivalent(proto, optimize(proto)[0], trips(0, 2))

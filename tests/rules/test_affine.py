@@ -43,6 +43,7 @@ CASES = [
     fires(EARLIER, "x * 2.0 * rand(3) / 5.0", "Mul"),
     stays(EARLIER, f"Relu({CONV}) * -3.0, Relu({CONV}) + 1.0", x=IMAGE),
     stays(EARLIER, "x + 12582912.0 - 12582912.0"),
+    stays(EARLIER, "Gemm(x, rand(3, 2), [1e7, 1e7]) - 1e7"),
     stays(EARLIER, "Tanh(x) * 512.0 * 512.0", x="float16[3]"),
     stays(EARLIER, "Gemm(x, rand(3, 4), rand(4), beta=0.25) + rand(4)"),
     stays(EARLIER, "(x @ rand(3, 4)) * rand(2, 1)", x="float[N,2,3]"),

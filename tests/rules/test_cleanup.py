@@ -32,6 +32,7 @@ CASES = [
         x="float[1,1]",
     ),
     stays("merge_broadcasts", "y = Expand(x, [3, 1, 1]); y, Expand(y, [2, 1, 1, 1])"),
+    stays("merge_broadcasts", "Expand(Expand(Squeeze(x), [[1, 3]]), [2, 1, 1])", x="float[1,N]"),
     fires("swap_cast_and_broadcast", "Cast(Expand(x, [5, 1, 1]), to=INT32)", "Cast Expand"),
     fires("swap_cast_and_broadcast", "Cast(ConstantOfShape(Shape(x)), to=INT32)", "Shape ConstantOfShape"),
     stays("swap_cast_and_broadcast", "y = Expand(x, [5, 1, 1]); y, Cast(y, to=INT32)"),

@@ -51,6 +51,13 @@ CASES = [
         "Tile Split Slice",
     ),
     fires("cancel_transposes", "Transpose(Transpose(x) + y)", "Transpose Add", x="float[N,3]", y="float[3,N]"),
+    fires(
+        "cancel_transposes",
+        "a, b = Split(Transpose(x, perm=[1, 0, 2]), [2, 2], n=2); c = Concat(a, Exp(a), axis=0)\n"
+        "Transpose(c, perm=[1, 0, 2]), Transpose(c, perm=[2, 1, 0]), Transpose(b, perm=[1, 0, 2])",
+        "Split Exp Concat Transpose",
+        x="float[N,4,3]",
+    ),
     stays("cancel_transposes", "Transpose(Transpose(x) + y + z)", x="float[N,3]", y="float[3,N]", z="float[3,N]"),
     stays("cancel_transposes", "Transpose(Transpose(x) + y)", x="float[3,3]", y="float[3]"),
     fires("cancel_transposes_across_reductions", "Transpose(Softmax(Transpose(x), axis=0))", "Softmax"),

@@ -32,6 +32,7 @@ CASES = [
     stays("remove_single", "Concat(x, x, axis=0)"),
     fires("remove_empty_operands", "Relu(Concat(x, rand(0, 3), axis=0))", "Relu"),
     stays("remove_empty_operands", "Concat(x, y, axis=0)", x="float[N,3]", y="float[M,3]"),
+    stays("remove_empty_operands", "Shape(Concat(x, rand(0, 3), axis=1))"),
     fires("remove_reduce", "Relu(ReduceSum(x, [1]))", "Relu", x="float[N,1]"),
     fires("remove_reduce", "Relu(ReduceMax(x, [1], keepdims=0))", "Squeeze Relu", x="float[N,1]"),
     fires("remove_reduce", "Relu(ReduceSum(x, noop_with_empty_axes=1))", "Relu"),

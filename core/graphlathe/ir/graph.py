@@ -9,6 +9,7 @@ Two things differ from ONNX, and they keep rewrites free of special cases:
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,8 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorP
 from graphlathe.ir.dim import Shape
 from graphlathe.ir.operators import Operator, find_operator
 from graphlathe.ir.tensor import Array, Tensor
+
+_MANY_INPUTS = 256
 
 
 class Value:
@@ -79,7 +82,7 @@ class Value:
 
     def replace_with(self, other: Value) -> None:
         for user, count in self.users.items():
-            user.inputs = [other if value is self else value for value in user.inputs]
+            user.swap_input(self, other)
             if other is not ABSENT:
                 other.users[user] = other.users.get(user, 0) + count
         self.users = {}
@@ -96,7 +99,19 @@ ABSENT = Value()
 
 
 class Node:
-    __slots__ = ("attrs", "bodies", "inputs", "key", "name", "op", "operator", "outputs", "position", "source")
+    __slots__ = (
+        "_slots",
+        "attrs",
+        "bodies",
+        "inputs",
+        "key",
+        "name",
+        "op",
+        "operator",
+        "outputs",
+        "position",
+        "source",
+    )
 
     def __init__(self, operator: Operator, inputs: Sequence[Value], attrs: dict[str, Any]) -> None:
         self.operator, self.op, self.attrs = operator, operator.key, attrs
@@ -116,9 +131,24 @@ class Node:
         for value in self.inputs:
             value.users.pop(self, None)
         self.inputs = list(inputs)
+        self._slots: dict[Value, list[int]] | None = None
         for value in inputs:
             if value is not ABSENT:
                 value.users[self] = value.users.get(self, 0) + 1
+
+    def swap_input(self, old: Value, new: Value) -> None:
+        """Leaves the use lists to the caller."""
+        if len(self.inputs) < _MANY_INPUTS:
+            self.inputs = [new if value is old else value for value in self.inputs]
+            return
+        if self._slots is None:  # or else replacing each input of a very wide node takes quadratic time
+            self._slots, self.inputs = defaultdict(list), list(self.inputs)
+            for slot, value in enumerate(self.inputs):
+                self._slots[value].append(slot)
+        slots = self._slots.pop(old)
+        self._slots[new] += slots
+        for slot in slots:
+            self.inputs[slot] = new
 
     @property
     def output(self) -> Value:

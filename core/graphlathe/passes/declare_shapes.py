@@ -19,6 +19,8 @@ SPELL_APART = rule.step(
 def declare_shapes(model: Model, enabled: frozenset[str]) -> None:
     for graph in model.graphs():
         apart = _residual_operands(graph) if SPELL_APART in enabled else set()
+        if graph is not model.graph:
+            _correct_stale_ends(graph)
         for value in graph.values():
             if _is_inferred(value) and (value.producer or (value.declared and value.const)):
                 info = ValueInfoProto()
@@ -26,6 +28,15 @@ def declare_shapes(model: Model, enabled: frozenset[str]) -> None:
                     info.CopyFrom(value.declared)
                 store_type(info.type, value, _in_parentheses if value in apart else dim_name)
                 value.declared = info
+
+
+def _correct_stale_ends(body: Graph) -> None:
+    """A wrong size that a body declares does no harm until the runtime knows better."""
+    ends = [(value.declared, value) for value in body.inputs] + [(end.info, end.value) for end in body.outputs]
+    for info, value in ends:
+        pairs = zip((info and declared_shape(info.type)) or (), value.shape or (), strict=False)
+        if info and _is_inferred(value) and any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
+            store_type(info.type, value)
 
 
 def undeclare_shapes(model: Model) -> None:

@@ -51,7 +51,7 @@ def _broadcast_data(inner: Node, build: Builder) -> Value:
 
 def merge_broadcasts(node: Node, build: Builder) -> Value | None:
     inner, target, shape = _inner_broadcast(node), node.inputs[1], node.output.shape
-    if inner is None:
+    if inner is None or any(value.rank not in (None, 1) for value in (inner.inputs[-1], target)):
         return None
     first, second = inner.inputs[-1].items, target.items
     if (sizes := static_shape(node.output)) is not None:

@@ -15,7 +15,7 @@ from graphlathe.rules.patterns import as_linear, same_shape, uniform
 from graphlathe.rules.views import can_reshape, reshaped, transposed
 
 FUSE_ATTENTION = "fuse_attention"
-ASSUMPTION = "the batch and the query are never empty, which onnxruntime's Attention refuses"
+ASSUMPTION = "the batch, the query and all keys together are never empty, which onnxruntime's Attention refuses"
 _HEADS_FIRST = [0, 2, 1, 3]
 
 

@@ -12,7 +12,7 @@ from graphlathe.ir.dim import product
 from graphlathe.ir.graph import ABSENT
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rules.views import inverse
-from graphlathe.rules.weights import AFFINE_OPS, Affine, as_affine, may_rewrite, narrowed, scaled, wide
+from graphlathe.rules.weights import AFFINE_OPS, Affine, as_affine, is_modest, may_rewrite, narrowed, scaled, wide
 
 VIEWS = (*RESHAPES, "Transpose")
 _FURTHEST = 12
@@ -86,7 +86,10 @@ def _new_weights(
     weight, bias = node.inputs[1], node.input(2)
     if bias and not bias.const:
         return None
-    new_bias = narrowed((wide(bias) if bias else 0) * scale + shift, affine.x.dtype)
+    carried = (wide(bias) if bias else np.zeros(())) * scale
+    if not (is_modest(carried, affine.x.dtype) or is_modest(shift, affine.x.dtype)):
+        return None  # the two may be there to cancel
+    new_bias = narrowed(carried + shift, affine.x.dtype)
     if new_bias is None or (bias and bias.const and new_bias.size > max(bias.const.size, scale.size, shift.size)):
         return None
     if affine.scales:

@@ -39,7 +39,11 @@ def cancel_across(root: Node, build: Builder, ops: Collection[str]) -> Value | N
         moved.update(zip(node.outputs, build.remake(node, *data, **_parameters(node, perm) or {}), strict=True))
     result = moved[root.inputs[0]]
     for value in exits:
-        if value.users.keys() - region.keys() - {root}:
+        # Transposes that read an exit merge at once, or they would look like a gain to the next region.
+        for user in value.users:
+            if user.op == "Transpose" and (second := perm_of(user)):
+                build.further[user.output] = transposed(build, moved[value], [perm.index(axis) for axis in second])
+        if any(user not in region and user.op != "Transpose" for user in value.users):
             build.further[value] = transposed(build, moved[value], inverse(perm))
     return result
 

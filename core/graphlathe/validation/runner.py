@@ -61,6 +61,8 @@ class Runnable:
                 proto.graph.output.add(name=name)
         renamed = _exchange_as_float(proto)
         options = runtime.plain_options()
+        # The default order transposes every weight before it uses the first.
+        options.execution_order, options.enable_mem_pattern = onnxruntime.ExecutionOrder.PRIORITY_BASED, False
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(self.folder))
         try:
             if self.library:

@@ -10,6 +10,8 @@ from graphlathe import pipeline
 from graphlathe.options import Options
 from graphlathe.task import Task
 from graphlathe_service.jobs.job import Job
+from graphlathe_service.monitoring.logs import configure_logging
+from graphlathe_service.settings import Settings
 
 _MODEL = """
 <ir_version: 10, opset_import: ["" : 21]>
@@ -26,5 +28,6 @@ def _rehearse() -> None:
     Job(id="rehearsal", command="optimize", options={}).model_dump_json()
 
 
+configure_logging(Settings().log_format)
 _rehearse()
 gc.freeze()  # a collection in a worker would otherwise copy every inherited page

@@ -141,6 +141,9 @@ def concat(node: Node) -> Guess:
     if len({len(shape) for shape in shapes}) > 1:
         raise Contradiction("its inputs differ in rank")
     axis = normalize(node.attr("axis"), len(shapes[0]))
+    outlines = {shape[:axis] + shape[axis + 1 :] for shape in shapes}
+    if len(outlines) > 1 and any(0 in outline for outline in outlines):
+        return (None,) * len(shapes[0])  # onnxruntime lets an empty operand have any shape
     result = list(shapes[0])
     for shape in shapes[1:]:
         result = [a + b if i == axis else agree(a, b) for i, (a, b) in enumerate(zip(result, shape, strict=True))]

@@ -1,6 +1,6 @@
 """The service under load, and with a model over protobuf's limit. Both start their own server on loopback.
 
-python benchmarks/service.py load | large
+python benchmarks/serving.py load | large
 """
 
 import random

@@ -1,0 +1,19 @@
+import fuzzer
+from graphlathe.rewrite.registry import REWRITES, Family
+from graphs import model
+
+
+def test_a_quick_run_finds_no_miscompile():
+    faults, counts = fuzzer.fuzz(range(300))
+    assert not faults, "\n".join(faults)
+    assert len(counts) > 50
+
+
+def test_a_wrong_rule_is_found_and_shrunk():
+    Family("injected")("Abs")(lambda node, build: node.inputs[0])
+    try:
+        proto = model("Tanh(Exp(Abs(x * 2.0)) + x)")
+        assert "differs" in fuzzer.fault_in(proto)
+        assert [node.op_type for node in fuzzer.shrunk(proto).graph.node] == ["Abs"]
+    finally:
+        del REWRITES["<lambda>"]
