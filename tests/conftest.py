@@ -43,3 +43,14 @@ def download():
             pytest.skip(f"{repository} cannot be downloaded: {error}")
 
     return fetch
+
+
+@pytest.fixture
+def inject():
+    """A decorator that registers rules for one test."""
+    from graphlathe import pipeline  # noqa: F401  the real rules come first
+    from graphlathe.rewrite.registry import REWRITES, Family
+
+    yield Family("injected")
+    for name in [name for name, rewrite in REWRITES.items() if rewrite.family == "injected"]:
+        del REWRITES[name]

@@ -3,7 +3,6 @@ import onnx
 import pytest
 
 import graphlathe
-from graphlathe.rewrite.registry import REWRITES, Family
 from graphs import assert_equivalent, ops, optimize, parse
 from loops import WEIGHTS, branch, graph, loop, trips
 
@@ -131,15 +130,12 @@ def test_a_value_in_a_body_can_be_kept():
     assert "t1" in [name for node in after.graph.node[1].attribute[0].g.node for name in node.output]
 
 
-def test_a_checked_level_names_the_pass_in_a_body():
-    @Family("injected")("Tanh")
+def test_a_checked_level_names_the_pass_in_a_body(inject):
+    @inject("Tanh")
     def drop_tanh(node, build):
         return node.inputs[0]
 
-    try:
-        validation = optimize(many_loops(2), level=-2, validation="auto")[1].validation
-    finally:
-        del REWRITES["drop_tanh"]
+    validation = optimize(many_loops(2), level=-2, validation="auto")[1].validation
     assert validation.dropped_rules == ["drop_tanh"]
     assert "after the pass simplify in body of Loop node 'v1'" in validation.reason
 

@@ -6,7 +6,6 @@ import pytest
 
 import graphlathe
 from graphlathe.passes.effects.ops import UPDATE_STATE
-from graphlathe.rewrite.registry import REWRITES, Family
 from graphs import assert_equivalent, fired, model, ops, optimize, parse, session
 from stateful import interpret, stateful
 
@@ -150,16 +149,13 @@ def test_an_order_that_rests_on_data_alone_outlives_the_rules():
     assert ops(after) == "Load UpdateState Assign UpdateState"
 
 
-def test_a_dropped_ordering_edge_is_caught():
-    @Family("injected")(UPDATE_STATE)
+def test_a_dropped_ordering_edge_is_caught(inject):
+    @inject(UPDATE_STATE)
     def skip_the_wait(node, build):
         return node.inputs[0] if node.inputs[1].name == "y" else None
 
-    try:
-        proto = stateful("y = Load(s, t) u = UpdateState(t, y) w = Assign(s, x, u) end = UpdateState(u, w)")
-        validation = optimize(proto, validation="auto")[1].validation
-    finally:
-        del REWRITES["skip_the_wait"]
+    proto = stateful("y = Load(s, t) u = UpdateState(t, y) w = Assign(s, x, u) end = UpdateState(u, w)")
+    validation = optimize(proto, validation="auto")[1].validation
     assert validation.dropped_rules == ["skip_the_wait"]
     assert "race on the state 's'" in validation.reason
 

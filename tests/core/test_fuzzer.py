@@ -1,5 +1,4 @@
 import fuzzer
-from graphlathe.rewrite.registry import REWRITES, Family
 from graphs import model
 
 
@@ -9,11 +8,8 @@ def test_a_quick_run_finds_no_miscompile():
     assert len(counts) > 50
 
 
-def test_a_wrong_rule_is_found_and_shrunk():
-    Family("injected")("Abs")(lambda node, build: node.inputs[0])
-    try:
-        proto = model("Tanh(Exp(Abs(x * 2.0)) + x)")
-        assert "differs" in fuzzer.fault_in(proto)
-        assert [node.op_type for node in fuzzer.shrunk(proto).graph.node] == ["Abs"]
-    finally:
-        del REWRITES["<lambda>"]
+def test_a_wrong_rule_is_found_and_shrunk(inject):
+    inject("Abs")(lambda node, build: node.inputs[0])
+    proto = model("Tanh(Exp(Abs(x * 2.0)) + x)")
+    assert "differs" in fuzzer.fault_in(proto)
+    assert [node.op_type for node in fuzzer.shrunk(proto).graph.node] == ["Abs"]

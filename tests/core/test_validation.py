@@ -3,18 +3,9 @@ import onnx
 import pytest
 
 import graphlathe
-from graphlathe.rewrite.registry import REWRITES, Family
+from graphlathe.rewrite.registry import REWRITES
 from graphlathe.validation.compare import Tolerance, compare
 from graphs import assert_equivalent, fired, model, ops, optimize, parse
-
-
-@pytest.fixture
-def inject():
-    """Registers rules for one test."""
-    before = dict(REWRITES)
-    yield Family("injected")
-    REWRITES.clear()
-    REWRITES.update(before)
 
 
 def validate(proto, **options):
@@ -105,6 +96,12 @@ def test_random_ops_get_the_same_noise(inject):
         return build.graph.inputs[0]
 
     assert validate(proto).dropped_rules == ["cancel_noise"]
+
+
+def test_a_model_with_its_own_seed_is_compared_fairly_after_rejected_guesses():
+    text = "(float[N,1,H,W] x) => (float[N,?,?,?] y) {r = RandomNormalLike <seed = 1.0> (x) "
+    validation = validate(parse(text + "y = SpaceToDepth <blocksize = 32> (r)}"))
+    assert (validation.status, validation.dropped_rules) == ("passed", [])
 
 
 def test_an_original_that_cannot_run_is_optimized_but_unverified():

@@ -40,6 +40,8 @@ class Runnable:
         self.proto, self.library = skeleton.proto, custom_op_library
         nodes = list(nodes_in(self.proto))
         self.noise_sources = {node.output[0] for node in nodes if _draws_noise(node)}
+        self.is_random = any(node.op_type in RANDOM_OPS or node.op_type == "Dropout" for node in nodes)
+        """If so, a run depends on the runs before it, also where the model has its own seeds."""
         self.has_loop = any(node.op_type == "Loop" for node in nodes)
 
     def copy(self) -> ModelProto:

@@ -1,5 +1,6 @@
 """Finding inputs that the original accepts, and that reach both sides of its Ifs."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from graphlathe.validation.guesses import STYLES, CannotGuess, Guesser, Style
 from graphlathe.validation.runner import Feed, RunFailed, Runnable
 
 _MOST_REJECTIONS = 100
+_MOST_WASTED_SECONDS = 100
 _BRANCH_ATTEMPTS = 6
 
 
@@ -35,6 +37,7 @@ class Search:
         self.trials: list[Trial] = []
         self.rejections: list[str] = []
         self.notes: list[str] = []
+        self._wasted_seconds = 0.0
         self._styles = list(STYLES)
 
     def run(self, samples: Sequence[Feed], limits: Limits) -> None:
@@ -69,7 +72,8 @@ class Search:
         tried = set()
         for style in self._styles:
             guess = tuple(guesser.shapes(style, run, shapes).values()), style.is_gentle and style.ties
-            if guess in tried or len(self.rejections) >= _MOST_REJECTIONS:
+            is_spent = len(self.rejections) >= _MOST_REJECTIONS or self._wasted_seconds > _MOST_WASTED_SECONDS
+            if guess in tried or is_spent:
                 continue
             tried.add(guess)
             try:
@@ -84,9 +88,11 @@ class Search:
         return False
 
     def _try(self, feed: Feed, *, only_for_a_new_branch: bool = False) -> bool:
+        start = time.monotonic()
         try:
             results = self.session.run(feed)
         except RunFailed as error:
+            self._wasted_seconds += time.monotonic() - start
             self.rejections.append(str(error))
             return False
         if not is_informative([results[name] for name in self.outputs]):

@@ -74,7 +74,7 @@ class Validator:
         seed_by_name = all(result.noise_sources <= self.original.noise_sources for result in results)
         expected = (
             self._expected(seed_by_name)
-            if self.original.noise_sources or self.feedback
+            if self.original.is_random or self.feedback
             else [t.values for t in self.trials]
         )
         feeds = [
