@@ -116,10 +116,11 @@ def test_a_chain_deeper_than_the_recursion_limit():
     assert optimize(proto)[1].after.ops == 3000
 
 
-def test_ir_version_3_lists_folded_weights_as_inputs():
+@pytest.mark.parametrize("format", ["onnx", "flat", "text"])
+def test_ir_version_3_lists_folded_weights_as_inputs(format):
     text = "(float[2,3] x, float[4,3] w) => (float[2,4] y) {t = Transpose(w) y = MatMul(x, t)}"
     proto = parse(text, opset=7, ir_version=3, w=np.ones((4, 3), "f"))
-    after, _ = optimize(proto, validation="require")
+    after, _ = optimize(proto, format=format, validation="require")
     assert (after.ir_version, ops(after), [info.name for info in after.graph.input]) == (3, "MatMul", ["x", "t"])
 
 

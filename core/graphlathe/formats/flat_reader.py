@@ -57,6 +57,10 @@ def parse_flat(text: str) -> ModelProto:
     with _at("$.opsets"):
         model.opset_import.extend(helper.make_opsetid(*entry) for entry in graph.opsets.items())
     _Reader(graph.vars, "$").body(model.graph, graph, "$", set())
+    listed = {info.name for info in model.graph.input}
+    for weight in model.graph.initializer if model.ir_version < 4 else ():  # there, every weight is an input too
+        if weight.name not in listed:
+            model.graph.input.append(helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
     for index, function in enumerate(graph.functions):
         _function(model.functions.add(), function, f"$.functions[{index}]")
     return model
