@@ -21,6 +21,9 @@ IMAGE = "float[N,2,4,4]"
         ("Split(ReduceMean(Unsqueeze(x, axes=[0]), axes=[3]), axis=2, n=2)", 11, 21),
         ("ReduceMean(Conv(x, rand(2, 2, 3, 3)), [2, 3]) * Constant(value_float=2.0)", 21, 17),
         ("Unsqueeze(Softmax(x), [0])", 13, 11),
+        ("Flatten(Concat(x, Softmax(x), axis=-2), axis=-1)", 13, 10),
+        ("Resize(x, f32([1, 1, 0.6, 0.7])), Resize(x, f32([1, 1, 1.5, 1.7]))", 10, 13),
+        ("Pad(Cast(x, to=DOUBLE), pads=[0, 0, 1, 0] * 2, value=2.0), Clip(Cast(x, to=FLOAT16), min=0.5)", 10, 13),
     ],
 )
 @pytest.mark.parametrize("level", [0, 2])
@@ -29,6 +32,11 @@ def test_opsets_up_and_down(code, old, new, level):
     after, _ = optimize(proto, opset=new, level=level, validation="require")
     assert (after.opset_import[0].version, after.graph.output) == (new, proto.graph.output)
     assert_equivalent(proto, after, [feed_for(proto, (2, 3, 4, 5))])
+
+
+def test_a_flattening_softmax_still_takes_empty_axes():
+    proto = model("Softmax(x, axis=2)", 11, x="float[N,M,3,K]")
+    assert_equivalent(proto, optimize(proto, opset=14)[0])
 
 
 def test_functions_sparse_weights_and_bodies_survive_a_conversion():
@@ -51,6 +59,9 @@ def test_functions_sparse_weights_and_bodies_survive_a_conversion():
         (model("ReduceMean(x, a)", x="float[2,3]", a="int64[1]"), 17, "out of reach for ReduceMean node"),
         (model("RandomNormalLike(x)"), 23, "RandomNormalLike node .* use opset=21"),
         (model("-x"), onnx.defs.onnx_opset_version(), "onnxruntime cannot load"),
+        (model("Softmax(x, axis=1)", x=IMAGE), 11, "flattens before opset 13"),
+        (model("Resize(x, f32([1, 1, 1.5, 0.7]))", 10, x=IMAGE), 13, "enlarge and shrink"),
+        (model("GroupNormalization(x, rand(1), rand(1), num_groups=1)", x=IMAGE), 21, "per group"),
         (model("-x"), 99, "the newest is"),
     ],
 )

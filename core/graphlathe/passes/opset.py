@@ -6,6 +6,7 @@ Given one node, it has nothing else to harm, and its refusal names the op.
 
 from collections.abc import Hashable
 
+import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, defs, helper, version_converter
 
 from graphlathe.analysis import runtime
@@ -16,7 +17,7 @@ from graphlathe.errors import InvalidOption
 from graphlathe.formats.encoder import Encoder
 from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import Skeleton
-from graphlathe.ir import Endpoint, Graph, Model, Node, Operator, Value, dtypes, find_operator, order
+from graphlathe.ir import Endpoint, Graph, Model, Node, Operator, Tensor, Value, dtypes, find_operator, order
 from graphlathe.ir.attributes import attribute_key
 from graphlathe.ir.clone import clone_node
 from graphlathe.ir.graph import ABSENT
@@ -28,6 +29,8 @@ from graphlathe.rewrite.context import Context
 CONVERT_OPSET = "convert_opset"
 """Asked for by an option, so it is not in the registry."""
 _FLATTENING = ("Hardmax", "LogSoftmax", "Softmax")
+_FIRST_NUMBER = {"Clip": 1, "Pad": 2}
+"""From this input on, opset 11 takes in the data's type what was a float attribute."""
 
 
 def _ir_version_for(opset: int) -> int:
@@ -93,6 +96,8 @@ class _Converter:
                 f"onnxruntime has no kernel for its version {new.since}; use opset={new.since - 1}, or validation=off"
             )
             raise self.refusal(node, cause)
+        if change := _changed_meaning(node, graph.opset, self.target):
+            raise self.refusal(node, change)
         is_alike = (old.attribute_types, old.input_index, old.defaults) == (
             new.attribute_types,
             new.input_index,
@@ -125,7 +130,7 @@ class _Converter:
                 value.dtype,
                 value.rank,
                 value.container and value.container.SerializeToString(),
-                _small(value) if is_down else None,
+                _small(value) if is_down or node.op == "Resize" else None,
             )
             if value
             else None
@@ -169,9 +174,6 @@ class _Converter:
         return template
 
     def converted(self, node: Node, graph: Graph, with_constants: bool) -> Graph:
-        crosses_13 = min(graph.opset, self.target) < 13 <= max(graph.opset, self.target)
-        if node.op == "Hardmax" and crosses_13 and (axis_of(node) or 0) + 1 != node.inputs[0].rank:
-            raise self.refusal(node, "it flattens before opset 13 and not after")
         alone = _alone(node, graph, with_constants)
         source = Encoder(Model(ModelProto(), alone, {}, _ir_version_for(graph.opset)), lambda *_: None).encode()
         try:
@@ -182,10 +184,59 @@ class _Converter:
         template = read_model(Skeleton(proto, folder / "converted", folder, trusted=False)).graph
         for inner in template.nodes:
             if inner.op == "Resize" and graph.opset < 11 <= self.target:  # the defaults changed
-                inner.attrs = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"} | inner.attrs
-            if inner.op in _FLATTENING and crosses_13 and "axis" not in inner.attrs:
+                rounding = _nearest_mode(node) or "floor"
+                inner.attrs = (
+                    {"coordinate_transformation_mode": "asymmetric"} | inner.attrs | {"nearest_mode": rounding}
+                )
+            if inner.op in _FLATTENING and _crosses(13, graph.opset, self.target) and "axis" not in inner.attrs:
                 inner.attrs["axis"] = node.attr("axis")
+            if self.target < 11 <= graph.opset and inner.op != "OneHot" and inner.attrs.get("axis", 0) < 0:
+                if node.inputs[0].rank is None:
+                    raise self.refusal(node, "a negative axis needs opset 11, or a known rank")
+                inner.attrs["axis"] += node.inputs[0].rank
+            if inner.op == "Reshape" and node.op in _FLATTENING and self.target >= 14:  # a dim may be 0
+                inner.attrs["allowzero"] = 1
+            if inner.op in _FIRST_NUMBER and graph.opset < 11 <= self.target and node.inputs[0].dtype:
+                for number in filter(None, inner.inputs[_FIRST_NUMBER[inner.op] :]):
+                    _retype(number, node.inputs[0].dtype)
         return template
+
+
+def _crosses(opset: int, source: int, target: int) -> bool:
+    return min(source, target) < opset <= max(source, target)
+
+
+def _changed_meaning(node: Node, source: int, target: int) -> str | None:
+    """Why the node would compute something else, where onnx's converter lets it pass."""
+    if node.op in _FLATTENING and _crosses(13, source, target) and (node.op == "Hardmax" or target < source):
+        if node.attr("axis") != -1 and (axis_of(node) or 0) + 1 != node.inputs[0].rank:
+            return "it flattens before opset 13 and not after"
+    elif node.op == "GroupNormalization" and _crosses(21, source, target):
+        if (node.inputs[0].shape or ())[1:2] != (node.attr("num_groups"),):
+            return "its scale and bias are per group before opset 21, and per channel after"
+    elif node.op == "Resize" and source < 11 <= target and not _nearest_mode(node):
+        return "it rounds by the direction of each scale, so these must be constant and not both enlarge and shrink"
+    return None
+
+
+def _nearest_mode(node: Node) -> str | None:
+    """Opset 10 rounds down along an axis that grows, and up along one that shrinks. None if no one mode does that."""
+    if node.op != "Resize" or node.attr("mode") != "nearest":
+        return "floor"
+    if not (scales := node.input(1).const):
+        return None
+    return "floor" if (scales.array() >= 1).all() else "ceil" if (scales.array() <= 1).all() else None
+
+
+def _retype(constant: Value, dtype: int) -> None:
+    maker = constant.producer
+    if tensor := constant_tensor(maker) if maker else constant.const:
+        with np.errstate(over="ignore", under="ignore"):
+            tensor = Tensor.of(tensor.array().astype(dtypes.to_numpy(dtype)))
+        if maker:
+            maker.attrs = {"value": tensor}
+        else:
+            constant.hold(tensor)
 
 
 def _is_unimplemented(operator: Operator) -> bool:

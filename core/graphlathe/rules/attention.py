@@ -119,12 +119,16 @@ def move_cache_into_attention(node: Node, build: Builder) -> Value | None:
     lengths = [part.shape[2] for part in (key, value) if part.shape]
     # Any other reader of a Concat might feed the query or the mask.
     is_private = all(user is node or isinstance(user, Endpoint) for join in joins for user in join.output.users)
+    is_private &= all(join.output not in (node.inputs[0], node.input(3)) for join in joins)
     if not (
         is_private
         and len(lengths) == 2
         and lengths[0] == lengths[1]
         and past_key.producer is past_value.producer is None
     ):
+        return None
+    # onnxruntime refuses a step without new keys, even after a past.
+    if lengths[0] != (node.inputs[0].shape or ())[2] and not (isinstance(lengths[0], int) and lengths[0] > 0):
         return None
     result, *presents = build.multi(
         "Attention", 3, node.inputs[0], key, value, node.input(3), past_key, past_value, **node.attrs

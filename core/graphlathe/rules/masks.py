@@ -12,8 +12,8 @@ from graphlathe.rewrite.builder import Builder
 from graphlathe.rules.patterns import orders, same_shape, uniform
 
 _MOST_MASKINGS = 3
-_ABSORBING = {dtypes.FLOAT: -1e12, dtypes.FLOAT16: -6e4}
-"""Filling a score with a number at or below this is as good as adding that number to it."""
+_ABSORBING = {dtypes.FLOAT: -1e12}
+"""Filling a score with a number at or below this is as good as adding that number to it. No finite float16 is."""
 
 
 class Masking(NamedTuple):
@@ -71,6 +71,7 @@ def may_empty_a_row(maskings: list[Masking]) -> bool:
         if value.dtype in dtypes.FLOATS and (value.const or value.made_by("ConstantOfShape")):
             numbers = value.const.array() if value.const else fill_value(node) if node else np.zeros(0)
             has_infinity |= bool(np.isneginf(numbers).any())
+        has_infinity |= bool(value.made_by("Log"))
         has_data |= node is None and value.const is None and bool(value)
         if node and node.op not in ("Shape", "Size"):
             seen += [operand for operand in node.inputs if operand not in known]

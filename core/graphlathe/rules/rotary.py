@@ -40,7 +40,9 @@ def _spares_last_axis(node: Node) -> bool:
     last = (node.inputs[0].rank or 0) - 1
     if node.op == "Slice":
         return last not in (cuts_of(node) or [last])
-    return node.op in ("Squeeze", "Unsqueeze") or (node.op == "Gather" and axis_of(node) != last)
+    if node.op == "Squeeze":  # without axes, it would also drop a half of size 1
+        return bool(node.input(1))
+    return node.op == "Unsqueeze" or (node.op == "Gather" and axis_of(node) != last)
 
 
 def _is_rotated(value: Value, x: Value) -> bool:
