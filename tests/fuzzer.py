@@ -230,9 +230,13 @@ def fault_in(proto, counts=None):
     except Exception as error:
         return f"{type(error).__name__}: {str(error)[:200]}"
     (Counter() if counts is None else counts).update(rules)
-    is_half = "float16" in onnx.printer.to_text(proto) or b"to\x18\n" in proto.SerializeToString()
+    text = onnx.printer.to_text(proto)
+    is_half = "float16" in text or b"to\x18\n" in proto.SerializeToString()
     # onnxruntime skips some float16 roundings, depending on what stands between two ops.
     tolerance = 2e-2 if is_half else 0 if rules <= EXACT else 1e-4
+    # Its vector and scalar code for Exp of doubles differ in the last bit, so an element's position matters.
+    if "Exp (" in text and "double" in text:
+        tolerance = max(tolerance, 1e-14)
     for index, ((_, wanted), got) in enumerate(zip(runs, gotten, strict=True)):
         for position, (a, b) in enumerate(zip(wanted, got, strict=True)):
             if not is_close(a, b, tolerance) and not (

@@ -120,6 +120,8 @@ CASES = [
     stays("merge_affine_chain", "(x + 2.0) * rand(9000) + 3.0", x="float[1,9000]"),
     stays("fold_into_later_conv", "Conv(x + 2.0, rand(9000, 2, 1))", x="float[1,2,1]"),
     stays("fold_into_later_conv", "Conv(x * 2.0, [[[math.inf]]], rand(1))", x="float[1,1,4]"),
+    stays("fold_into_later_conv", "Conv(x - 2.0, [[[math.inf]]], rand(1))", x="float[1,1,4]"),
+    stays("fold_into_later_matmul", "Gemm(x - 2.0, [[math.inf]], rand(1))", x="float[4,1]"),
     stays("fold_into_later_matmul", "Gemm(x + 2.0, rand(3, 9000))"),
     stays(EARLIER, "x * 1e30 * 1e30 * 1e-30"),
     stays(EARLIER, "x * 1e-30 * 1e-30 * 1e30"),

@@ -126,6 +126,7 @@ CASES = [
         opset=23,
         **dict.fromkeys("qk", "float16[2,2,3,4]"),
     ),
+    stays("fuse_attention", f"Softmax({SCORES}) @ k", opset=23, **dict.fromkeys("qk", "float16[2,2,3,4]")),
     fires("pack_attention_heads", PACKED.format("0, 2, 1, 3"), "Neg Exp Attention", opset=23, x="float[2,3,6]"),
     stays("pack_attention_heads", PACKED.format("0, 1, 3, 2"), opset=23, x="float[2,3,6]"),
     fires("fuse_softmax", SOFTMAX.format(2, -1), "Softmax", x=CUBE, opset=11),

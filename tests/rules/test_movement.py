@@ -39,7 +39,9 @@ CASES = [
         "shuffle_as_depth_to_space", SHUFFLE.format("2, 2, 2", "0, 3, 4, 1, 5, 2"), "DepthToSpace", x="float[N,8,3,5]"
     ),
     stays("shuffle_as_depth_to_space", SHUFFLE.format("2, 2, 2", "0, 1, 4, 3, 5, 2"), x="float[N,8,3,5]"),
-    fires("cancel_transposes", "t = Transpose(x); Transpose(Relu(t) ** rand(3, 1) ** 2 + t)", "Relu Pow Add"),
+    fires("cancel_transposes", "t = Transpose(x); Transpose(Relu(t) * rand(3, 1) + t)", "Relu Mul Add"),
+    stays("cancel_transposes", "Transpose(Transpose(x) ** [[2.0], [3.0], [1.0]])"),
+    fires("cancel_transposes_across_reductions", "Transpose(Transpose(x) ** [[2.0], [3.0], [1.0]])", "Pow"),
     fires(
         "cancel_transposes",
         "Transpose(Concat(Transpose(x), Pad(Transpose(Exp(x)), [1, 0, 0, 0]), axis=0))",

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphlathe.analysis.op_kinds import RESHAPES
 from graphlathe.analysis.parameters import axis_of, perm_of
-from graphlathe.ir import Dim, Endpoint, Node, Value
+from graphlathe.ir import Dim, Endpoint, Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rules.activations import rule
@@ -70,7 +70,8 @@ def match_attention(node: Node) -> Block | None:
 def fuse_attention(node: Node, build: Builder) -> Value | None:
     """Softmax(q @ kᵀ · scale + mask) @ v = Attention(q, k, v, mask), with additive or boolean masks"""
     block = match_attention(node) if build.opset >= 23 else None
-    if block is None or not build.can("Attention", node.output.dtype):
+    # onnxruntime's float16 Attention rounds at other points than the separate ops, enough to fail ONNX's own test.
+    if block is None or node.output.dtype == dtypes.FLOAT16 or not build.can("Attention", node.output.dtype):
         return None
     flip = block.flipped_key.made_by("Transpose")
     source, perm = (flip.inputs[0], perm_of(flip) or []) if flip else (block.flipped_key, [0, 1, 2, 3])

@@ -9,7 +9,9 @@ from graphlathe.rules.layout import cancel_across
 from graphlathe.rules.views import reshaped, transposed
 
 rule = Family("movement")
-_MOVABLE = ELEMENTWISE | {"Concat", "Pad", "PRelu", "Slice", "Split"}
+# onnxruntime multiplies out a square or cube only where the exponent is constant along the innermost axis.
+_ROUNDS_BY_LAYOUT = REDUCTIONS | {"LogSoftmax", "Pow", "Softmax"}
+_MOVABLE = (ELEMENTWISE - _ROUNDS_BY_LAYOUT) | {"Concat", "Pad", "PRelu", "Slice", "Split"}
 
 
 @rule("Transpose")
@@ -39,5 +41,5 @@ def cancel_transposes(node: Node, build: Builder) -> Value | None:
 
 @rule("Transpose", exact=False)
 def cancel_transposes_across_reductions(node: Node, build: Builder) -> Value | None:
-    """Transpose(Reduce(Transpose(x))) = Reduce(x), and likewise for Softmax, within such a region"""
-    return cancel_across(node, build, _MOVABLE | REDUCTIONS | {"LogSoftmax", "Softmax"})
+    """Transpose(Reduce(Transpose(x))) = Reduce(x), and likewise for Softmax and Pow, within such a region"""
+    return cancel_across(node, build, _MOVABLE | _ROUNDS_BY_LAYOUT)
