@@ -144,3 +144,10 @@ def test_an_overflow_that_the_cpu_would_hide_is_caught():
     with pytest.raises(graphlathe.ValidationFailed, match=r"fp16 .* infinity") as caught:
         graphlathe.optimize(proto, precision="fp16")
     assert caught.value.report.validation.status == "failed"
+
+
+def test_a_dropped_floor_on_a_norm_is_reported():
+    proto = model("x / Clip(ReduceL2(x, [1]), 1e-12)")
+    [assumption] = optimize(proto)[1].validation.assumptions
+    assert "norm above 1e-12" in assumption
+    assert not optimize(proto, skip=["fuse_lp_normalization"])[1].validation.assumptions

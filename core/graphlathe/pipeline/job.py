@@ -25,7 +25,7 @@ from graphlathe.pipeline.stages import Stages
 from graphlathe.report import Report, ResultFile, Seconds, Validation
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.registry import RETIRED, REWRITES, select
-from graphlathe.rules.attention import ASSUMPTION, FUSE_ATTENTION
+from graphlathe.rules.assumptions import ASSUMPTIONS
 from graphlathe.task import Task
 from graphlathe.validation.blame import rules_at_fault
 
@@ -163,8 +163,7 @@ class Job:
         options, output, prepared = self.options, outcome.output, outcome.optimized.prepared
         equal = interface.repeated_dim_names(prepared.model) if options.trust_dim_names else []
         outcome.validation.assumptions[:0] = [*self.assumptions, *(f"input dims named {n} are equal" for n in equal)]
-        if FUSE_ATTENTION in outcome.fired:
-            outcome.validation.assumptions.append(ASSUMPTION)
+        outcome.validation.assumptions += [text for name, text in ASSUMPTIONS.items() if name in outcome.fired]
         hints = [RETIRED[name] for name in (*options.skip, *options.enable) if name in RETIRED]
         hints += suggest_options(prepared.model, options)
         if output.parts and prepared.lost_outputs:

@@ -14,8 +14,6 @@ from graphlathe.rules.masks import Masking, as_additive, may_empty_a_row, peel_m
 from graphlathe.rules.patterns import as_linear, same_shape, uniform
 from graphlathe.rules.views import can_reshape, reshaped, transposed
 
-FUSE_ATTENTION = "fuse_attention"
-ASSUMPTION = "the batch, the query and all keys together are never empty, which onnxruntime's Attention refuses"
 _HEADS_FIRST = [0, 2, 1, 3]
 
 

@@ -1,0 +1,8 @@
+"""What a rule takes for granted about the inputs. The report repeats it whenever the rule has fired."""
+
+ASSUMPTIONS = {
+    "fuse_attention": (
+        "the batch, the query and all keys together are never empty, which onnxruntime's Attention refuses"
+    ),
+    "fuse_lp_normalization": "a vector that is normalized is all zeros, which stay zeros, or has a norm above 1e-12",
+}
