@@ -6,7 +6,7 @@ from onnx import ModelProto, helper
 from graphlathe.analysis import runtime
 from graphlathe.analysis.kernels import CORRECTLY_ROUNDED, INTEGER_ONLY, MOVEMENT, Kernel
 from graphlathe.analysis.op_kinds import RESHAPES
-from graphlathe.analysis.parameters import static_shape
+from graphlathe.analysis.parameters import perm_of, static_shape
 from graphlathe.ir import Array, Node, Scratch, Tensor, dtypes
 from graphlathe.ir.attributes import store_attribute
 
@@ -23,6 +23,8 @@ def evaluate(node: Node, scratch: Scratch) -> list[Tensor] | None:
         return [node.inputs[0].const] if node.inputs[0].const else None
     if node.op in RESHAPES and (source := node.inputs[0].const) and (shape := static_shape(node.output)) is not None:
         return [source.reshaped(shape)]
+    if node.op == "Transpose" and perm_of(node) == [1, 0] and (x := node.inputs[0].const) and (flip := x.flipped()):
+        return [flip]
     arrays = [value.const.array() if value.const else None for value in node.inputs]
     if kernel := MOVEMENT.get(node.op):
         results = run_kernel(kernel, node, arrays)

@@ -9,15 +9,16 @@ from graphlathe.analysis.fallback import UNTYPED, Typed, infer_with_onnx, withou
 from graphlathe.analysis.items import HEAVIEST_DIM, follow_items
 from graphlathe.analysis.kernels import constant_tensor, fill_value
 from graphlathe.analysis.parameters import vector
-from graphlathe.analysis.shapes import SHAPE_RULES, Guess
+from graphlathe.analysis.shapes import SHAPE_RULES
 from graphlathe.analysis.signature import Contradiction, check_signature, output_dtypes
 from graphlathe.ir import Dim, Graph, Model, Node, Value, dtypes, order
 from graphlathe.ir.clone import instantiate
 from graphlathe.ir.declarations import declared_shape
-from graphlathe.ir.dim import assume_at_least, bounds, is_size_arithmetic, maximum, unknown, weight
+from graphlathe.ir.dim import Poly, assume_at_least, bounds, is_size_arithmetic, maximum, unknown, weight
 
 BROKEN = "::broken"
 """The `op` of a node that would fail if it ran, so that no rule touches it. Its branch may never run."""
+_NEED_ELEMENTS = ("Conv", "ConvInteger", "Reshape")
 
 
 class Inference:
@@ -25,6 +26,8 @@ class Inference:
         self.model, self.trust_value_info = model, trust_value_info
         self.named_dims: dict[str, Dim] = {}
         self.contradictions: dict[Node, str] = {}
+        self._lessons = 0
+        """How often a bound on a size was raised, which may decide more about any node."""
 
     def graph(self, graph: Graph) -> None:
         """Infer a graph from the start, given what is known of its inputs and captures."""
@@ -33,15 +36,26 @@ class Inference:
                 value.dtype, value.shape = value.stored.values.data_type, tuple(value.stored.dims)
         order.sort(graph)
         for node in graph.nodes:
-            for value in filter(None, node.outputs):
+            for value in node.outputs:
                 forget(value)
-            self.node(node)
+            node.inferred = node.key = None
+            self._infer(node)
 
     def node(self, node: Node, *, surely_runs: bool = False) -> bool:
         """Refresh what is known of the outputs, and return whether it changed.
 
         A node that surely runs also teaches us about the inputs: sizes at which it would fail do not occur.
         """
+        changed = (node.inferred is None or node.inferred[0] != self._lessons) and self._infer(node)
+        if surely_runs and node.inferred and _learn(node, node.inferred[1]):
+            self._lessons += 1
+            changed |= self._infer(node)
+        for value in node.outputs if changed else ():
+            for user in value.users:
+                user.inferred = None
+        return changed
+
+    def _infer(self, node: Node) -> bool:
         node.op = node.operator.key
         if node.op == "Constant" and (tensor := constant_tensor(node)):
             changed = node.output.const is None
@@ -51,13 +65,13 @@ class Inference:
             types = self._types(node)
         except (Contradiction, IndexError, ValueError) as contradiction:  # lengths and ranks that do not fit
             self.contradictions[node] = str(contradiction)
-            node.op = BROKEN
+            node.op, node.inferred = BROKEN, None
             return False
+        if node.operator.schema and not node.bodies:  # a body or a function can change unseen
+            node.inferred = self._lessons, types
         changed = False
         for value, typed in zip(node.outputs, types, strict=True):
             if value:
-                if surely_runs and typed[1]:
-                    _learn(node, typed[1])
                 if self.trust_value_info and typed[1] is None:
                     typed = self.declared(value, typed)
                 changed |= assign(value, typed)
@@ -123,26 +137,35 @@ def assign(value: Value, typed: Typed) -> bool:
     old = value.dtype, value.shape
     value.dtype, value.container = dtype or value.dtype, container or value.container
     if guess is not None and guess != value.shape:
-        before = value.shape if value.rank == len(guess) else None
-        value.shape = tuple(_as_size(dim, before[axis] if before else None) for axis, dim in enumerate(guess))
+        before = value.shape if value.shape and len(value.shape) == len(guess) else (None,) * len(guess)
+        value.shape = tuple(map(_as_size, guess, before))
     return old != (value.dtype, value.shape)
 
 
 def _as_size(dim: Dim | None, before: Dim | None) -> Dim:
-    if isinstance(dim, int) and dim >= 0:
-        return dim
-    if dim is None or isinstance(dim, int) or weight(dim) > HEAVIEST_DIM or not is_size_arithmetic(dim):
-        return unknown() if before is None else before
-    return dim if bounds(dim)[0] >= 0 else maximum(dim, 0)
+    if isinstance(dim, int):
+        if dim >= 0:
+            return dim
+    elif dim is not None and weight(dim) <= HEAVIEST_DIM and is_size_arithmetic(dim):
+        return dim if bounds(dim)[0] >= 0 else maximum(dim, 0)
+    return unknown() if before is None else before
 
 
-def _learn(node: Node, guess: Guess) -> None:
-    assert guess is not None
-    at_least_one: Sequence[int] = ()
-    if node.op in ("Conv", "ConvInteger"):
-        at_least_one = range(2, len(guess))
-    elif node.op == "Reshape" and not node.attr("allowzero") and -1 in (target := vector(node.inputs[1]) or ()):
-        at_least_one = [axis for axis, dim in enumerate(target) if dim != -1]  # or else -1 has no meaning
-    for axis, dim in enumerate(guess):
-        if dim is not None and not isinstance(dim, int) and (axis in at_least_one or len(dim.terms) > 1):
-            assume_at_least(dim, int(axis in at_least_one))
+def _learn(node: Node, types: Sequence[Typed]) -> bool:
+    """Take it that no output has a negative size. Returns whether that is news."""
+    is_news = False
+    for value, (_, guess, _) in zip(node.outputs, types, strict=True):
+        if guess and value:
+            filled = _filled_axes(node, len(guess)) if node.op in _NEED_ELEMENTS else ()
+            for axis, dim in enumerate(guess):
+                if isinstance(dim, Poly) and (axis in filled or len(dim.terms) > 1):
+                    least = int(axis in filled)
+                    is_news |= bounds(dim)[0] < least and assume_at_least(dim, least)
+    return is_news
+
+
+def _filled_axes(node: Node, rank: int) -> Sequence[int]:
+    if node.op != "Reshape":
+        return range(2, rank)
+    target = () if node.attr("allowzero") else vector(node.inputs[1]) or ()
+    return [axis for axis, dim in enumerate(target) if dim != -1] if -1 in target else ()  # or -1 has no meaning

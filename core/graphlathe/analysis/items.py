@@ -73,8 +73,10 @@ SHAPE_ARITHMETIC = frozenset({*MOVEMENT, *_ON_EACH, *_REDUCERS, "Cast", "CastLik
 
 def follow_items(node: Node) -> bool:
     """Give the outputs their items where they can have any. Returns whether that told us something new."""
+    if node.output.dtype not in ITEM_TYPES:
+        return False
     shapes = [static_shape(value) for value in node.outputs]
-    if node.output.dtype not in ITEM_TYPES or any(shape is None or math.prod(shape) > MOST_ITEMS for shape in shapes):
+    if any(shape is None or math.prod(shape) > MOST_ITEMS for shape in shapes):
         return False
     results = _compute(node) if node.op in SHAPE_ARITHMETIC else None
     changed = False

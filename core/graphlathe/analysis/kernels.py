@@ -13,9 +13,9 @@ from onnx import AttributeProto
 from graphlathe.analysis.op_kinds import RESHAPES
 from graphlathe.analysis.parameters import static_shape, windows_of
 from graphlathe.ir import Array, Node, Tensor, dtypes
+from graphlathe.ir.storage import transposed
 
 Kernel = Callable[..., Any]
-_BLOCK = 64
 
 
 def constant_tensor(node: Node) -> Tensor | None:
@@ -38,17 +38,6 @@ def fill_value(node: Node) -> Array:
     """The scalar that a ConstantOfShape repeats."""
     tensor: Tensor | None = node.attr("value")
     return np.zeros((), np.float32) if tensor is None else tensor.array().reshape(())
-
-
-def transposed(x: Array, perm: list[int] | None = None) -> Array:
-    """A transposed copy. numpy's own is several times slower on a large matrix, for lack of blocking."""
-    view = x.transpose(perm)
-    if x.ndim != 2 or view.flags.c_contiguous:
-        return view
-    result = np.empty(view.shape, x.dtype)
-    for row in range(0, len(x), _BLOCK):
-        result[:, row : row + _BLOCK] = x[row : row + _BLOCK].T
-    return result
 
 
 def _reshape(node: Node, x: Array, *_: object) -> Array | None:

@@ -42,7 +42,7 @@ def spread(value: Value, flags: int) -> None:
                 pending += _demands(value.producer)
 
 
-def _of_outputs(node: Node) -> int:
+def flags_of_outputs(node: Node) -> int:
     flags = 0
     for value in node.outputs:
         flags |= value.sensitivity
@@ -51,7 +51,7 @@ def _of_outputs(node: Node) -> int:
 
 def mark_inner(node: Node, graphs: list[Graph], model: Model) -> int:
     """Mark a node's bodies or the function it calls, and return what they demand of its inputs."""
-    flags = _of_outputs(node)
+    flags = flags_of_outputs(node)
     for graph in graphs:
         wanted = flags if node.bodies else flags | graph.sensitivity
         while True:  # what a loop's body reads, its previous trip wrote
@@ -68,7 +68,7 @@ def mark_inner(node: Node, graphs: list[Graph], model: Model) -> int:
 
 
 def _demands(node: Node) -> Iterator[tuple[Value, int]]:
-    op, flags = node.op, _of_outputs(node)
+    op, flags = node.op, flags_of_outputs(node)
     if op in ("Shape", "Size"):
         return
     if op in _QUANTIZERS:

@@ -15,8 +15,8 @@ from graphlathe.ir import Scratch, Span, Tensor, dtypes
 from graphlathe.ir.tensor import SMALL_BYTES
 
 _RAW_DATA, _FLOAT_DATA, _DOUBLE_DATA = 9, 4, 10
-_VARINT_DATA = (5, 7, 11)
-_STRING_DATA = 6
+_NUMBER_DATA = {_RAW_DATA, _FLOAT_DATA, _DOUBLE_DATA, 5, 7, 11}
+"""The fields of a tensor that hold numbers. The last three hold them as varints."""
 _FITS_FIELD = {
     _FLOAT_DATA: (TensorProto.FLOAT, TensorProto.COMPLEX64),
     _DOUBLE_DATA: (TensorProto.DOUBLE, TensorProto.COMPLEX128),
@@ -144,15 +144,14 @@ def scan(path: Path, *, folder: Path | None = None, trusted: bool = True, scratc
         scanner = wire.Scanner(file)
 
         def lift(start: int, end: int) -> list[wire.Piece]:
-            fields = list(itertools.islice(scanner.fields(start, end), _MOST_TENSOR_FIELDS))
-            payloads = [f for f in fields if f.number in (_RAW_DATA, _STRING_DATA, *_FITS_FIELD, *_VARINT_DATA)]
-            if len(fields) == _MOST_TENSOR_FIELDS or len(payloads) != 1 or payloads[0].number == _STRING_DATA:
+            fields = scanner.long_fields(start, end, _MOST_TENSOR_FIELDS)
+            payload = next((field for field in fields if field.number in _NUMBER_DATA), None)
+            if payload is None:
                 return [scanner.read(start, end)]
-            [payload] = payloads
             proto = TensorProto.FromString(scanner.read(start, payload.start) + scanner.read(payload.end, end))
+            if proto.data_location or any(field.name.endswith("_data") for field, _ in proto.ListFields()):
+                return [scanner.read(start, end)]  # more data in another piece, or elsewhere
             span, varints = Span(skeleton.path, payload.body, payload.end - payload.body), None
-            if span.length < SMALL_BYTES or proto.data_location == TensorProto.EXTERNAL:
-                return [scanner.read(start, end)]
             if payload.number != _RAW_DATA and proto.data_type not in _FITS_FIELD.get(payload.number, ()):
                 if scratch is None:
                     return [scanner.read(start, end)]
@@ -162,7 +161,7 @@ def scan(path: Path, *, folder: Path | None = None, trusted: bool = True, scratc
             return [proto.SerializeToString()]
 
         try:
-            pieces = scanner.replace_tensors(path.stat().st_size, lambda start, end: end - start >= SMALL_BYTES, lift)
+            pieces = scanner.replace_large_tensors(path.stat().st_size, lift)
             skeleton.proto.ParseFromString(b"".join(piece for piece in pieces if isinstance(piece, bytes)))
         except wire.Truncated as error:
             raise InvalidModel(f"the file is truncated, or not an ONNX model: {error}") from None

@@ -4,12 +4,14 @@ Reading lifts large payloads out this way, and writing splices them back in. pro
 weightless skeleton, which keeps memory flat and lifts its 2 GB limit.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from graphlathe.ir import Span
+from graphlathe.ir.storage import Unread
+from graphlathe.ir.tensor import SMALL_BYTES
 
-Piece = bytes | Span
+Piece = bytes | Unread
 
 MAX_DEPTH = 96
 """protobuf refuses messages that nest much deeper."""
@@ -36,7 +38,6 @@ class Truncated(Malformed):
 
 class Field(NamedTuple):
     number: int
-    wire_type: int
     start: int
     body: int
     end: int
@@ -55,7 +56,7 @@ def header(number: int, length: int) -> bytes:
 
 
 def length_of(pieces: list[Piece]) -> int:
-    return sum(piece.length if isinstance(piece, Span) else len(piece) for piece in pieces)
+    return sum([len(piece) if isinstance(piece, bytes) else piece.length for piece in pieces])
 
 
 class Scanner:
@@ -73,6 +74,8 @@ class Scanner:
         at = position - self._window_start
         if not 0 <= at <= len(self._window) - 10:
             self._window, self._window_start, at = self.read(position, position + _WINDOW_BYTES), position, 0
+        if at < len(self._window) and self._window[at] < 0x80:
+            return self._window[at], position + 1
         number = 0
         for index, byte in enumerate(self._window[at : at + 10]):
             number |= (byte & 0x7F) << 7 * index
@@ -80,9 +83,21 @@ class Scanner:
                 return number, position + index + 1
         raise (Truncated if len(self._window) - at < 10 else Malformed)(f"no number at byte {position}")
 
-    def fields(self, position: int, end: int) -> Iterator[Field]:
-        while position < end:
-            start = position
+    def long_fields(self, position: int, end: int, among_first: int = sys.maxsize) -> Iterator[Field]:
+        """Those fields of a message that are long enough to hold a large tensor, or its bytes."""
+        for _ in range(among_first):
+            if position >= end:
+                return
+            start, at, window = position, position - self._window_start, self._window
+            if 0 <= at < len(window) - 2 and 8 <= window[at] < 0x80 and window[at] & 7 in (VARINT, LENGTH_DELIMITED):
+                # Nearly all fields start with a tag of one byte and a number of one or two, and are short.
+                number, body = window[at + 1], position + 2
+                if number > 0x7F:
+                    number, body = number - 0x80 + (window[at + 2] << 7), body + 1
+                after = body + number if window[at] & 7 else body
+                if number < SMALL_BYTES and after <= end:
+                    position = after
+                    continue
             tag, body = self._varint(position)
             wire_type = tag & 7
             if tag < 8:
@@ -98,12 +113,11 @@ class Scanner:
                 raise Malformed(f"no field at byte {start}")
             if position > end:
                 raise Truncated(f"the field at byte {start} needs {position - end} more bytes")
-            yield Field(tag >> 3, wire_type, start, body, position)
+            if position - body >= SMALL_BYTES:
+                yield Field(tag >> 3, start, body, position)
 
-    def replace_tensors(
-        self, size: int, worth_entering: Callable[[int, int], bool], replace: Callable[[int, int], list[Piece]]
-    ) -> list[Piece]:
-        """The model, with `replace(start, end)` in place of each tensor that `worth_entering` leads to."""
+    def replace_large_tensors(self, size: int, replace: Callable[[int, int], list[Piece]]) -> list[Piece]:
+        """The model, with `replace(start, end)` in place of each large tensor."""
 
         def rewrite(message: str, start: int, end: int, depth: int) -> list[Piece]:
             if message == "tensor":
@@ -112,8 +126,8 @@ class Scanner:
                 raise Malformed("its graphs nest too deeply")
             pieces: list[Piece] = []
             routes = _ROUTES[message]
-            for number, wire_type, field_start, body, field_end in self.fields(start, end):
-                if number in routes and wire_type == LENGTH_DELIMITED and worth_entering(body, field_end):
+            for number, field_start, body, field_end in self.long_fields(start, end):
+                if number in routes:
                     inner = rewrite(routes[number], body, field_end, depth + 1)
                     pieces += [self.read(start, field_start) + header(number, length_of(inner)), *inner]
                     start = field_end

@@ -1,10 +1,11 @@
 """Writing a model, with its weights copied from file to file."""
 
-import bisect
 import hashlib
 import io
-import re
 import secrets
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +16,13 @@ from graphlathe.formats import wire
 from graphlathe.formats.encoder import Encoder
 from graphlathe.formats.skeleton import Skeleton, refer
 from graphlathe.ir import Model, Scratch, Span, Tensor
+from graphlathe.ir.tensor import SMALL_BYTES
 from graphlathe.report import ResultFile
 
 _PROTOBUF_LIMIT = 2**31 - 1
 _RAW_DATA = 9
 _ALIGNMENT, _PAGE, _MAPPED_BYTES = 64, 4096, 1 << 20
+_BLOCK_BYTES, _BLOCKS_AHEAD = 1 << 18, 3
 
 
 @dataclass
@@ -59,7 +62,9 @@ def as_skeleton(model: Model, scratch: Scratch) -> Skeleton:
 
     def place(proto: TensorProto, tensor: Tensor) -> None:
         payload = _payload(tensor)
-        skeleton.lift(proto, payload if isinstance(payload, Span) else scratch.spill(payload), tensor.varints)
+        if not isinstance(payload, Span):
+            payload = scratch.spill(payload if isinstance(payload, bytes) else payload.read().data)
+        skeleton.lift(proto, payload, tensor.varints)
 
     skeleton.proto = Encoder(model, place).encode()
     return skeleton
@@ -90,7 +95,7 @@ def _payload(tensor: Tensor) -> wire.Piece:
 
 
 def _one_file(model: Model) -> list[wire.Piece]:
-    marker = secrets.token_hex(16).encode()  # stands in for a payload; none is left in the file
+    marker = secrets.token_bytes(16).ljust(SMALL_BYTES)  # stands in for a payload; none is left in the file
     tensors: list[Tensor] = []
 
     def place(proto: TensorProto, tensor: Tensor) -> None:
@@ -98,26 +103,44 @@ def _one_file(model: Model) -> list[wire.Piece]:
         tensors.append(tensor)
 
     skeleton = Encoder(model, place).encode().SerializeToString()
-    marks = [match.start() for match in re.finditer(marker, skeleton)]
     scanner = wire.Scanner(io.BytesIO(skeleton))
 
-    def has_mark(start: int, end: int) -> bool:
-        return bisect.bisect_left(marks, start) < bisect.bisect_left(marks, end)
-
     def splice(start: int, end: int) -> list[wire.Piece]:
-        field = next(field for field in scanner.fields(start, end) if field.number == _RAW_DATA)
-        tensor = tensors[int(skeleton[field.body + len(marker) : field.end])]
-        payload = [tensor.varints] if tensor.varints else [wire.header(_RAW_DATA, tensor.nbytes), _payload(tensor)]
-        return [skeleton[start : field.start], *payload, skeleton[field.end : end]]
+        for field in scanner.long_fields(start, end) if skeleton.find(marker, start, end) >= 0 else ():
+            if field.number == _RAW_DATA:
+                tensor = tensors[int(skeleton[field.body + len(marker) : field.end])]
+                raw = [wire.header(_RAW_DATA, tensor.nbytes), _payload(tensor)]
+                payload = [tensor.varints] if tensor.varints else raw
+                return [skeleton[start : field.start], *payload, skeleton[field.end : end]]
+        return [skeleton[start:end]]
 
-    return scanner.replace_tensors(len(skeleton), has_mark, splice) if marks else [skeleton]
+    return scanner.replace_large_tensors(len(skeleton), splice) if tensors else [skeleton]
 
 
 def _write_file(path: Path, pieces: list[wire.Piece]) -> ResultFile:
-    digest = hashlib.sha256()
-    with path.open("wb") as file:
-        for piece in pieces:
-            for chunk in piece.chunks() if isinstance(piece, Span) else [piece]:
-                digest.update(chunk)
-                file.write(chunk)
+    digest, hashing = hashlib.sha256(), deque[Future[None]]()
+    # Hashing takes longer than copying, so it gets a thread.
+    with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
+        for block in _blocks(pieces):
+            hashing.append(hasher.submit(digest.update, block))
+            file.write(block)
+            if len(hashing) > _BLOCKS_AHEAD:
+                hashing.popleft().result()
     return ResultFile(name=path.name, bytes=wire.length_of(pieces), sha256=digest.hexdigest())
+
+
+def _blocks(pieces: list[wire.Piece]) -> Iterator[bytes | memoryview]:
+    """The content, with short pieces joined."""
+    short: list[bytes | memoryview] = []
+    size = 0
+    for piece in pieces:
+        for chunk in [piece] if isinstance(piece, bytes) else piece.chunks():
+            if short and size + len(chunk) > _BLOCK_BYTES:
+                yield b"".join(short)
+                short, size = [], 0
+            if len(chunk) > _BLOCK_BYTES:
+                yield chunk
+            else:
+                short.append(chunk)
+                size += len(chunk)
+    yield b"".join(short)

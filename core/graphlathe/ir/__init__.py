@@ -3,7 +3,8 @@
 from graphlathe.ir.dim import Dim, Shape
 from graphlathe.ir.graph import Endpoint, Graph, Model, Node, Value
 from graphlathe.ir.operators import Operator, find_operator
-from graphlathe.ir.tensor import Array, Scratch, Span, Tensor
+from graphlathe.ir.storage import Array, Scratch, Span
+from graphlathe.ir.tensor import Tensor
 
 __all__ = [
     "Array",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from onnx import TensorShapeProto, TypeProto
 
@@ -31,6 +32,7 @@ def fits(shape: Sequence[int], declared: Sequence[DeclaredDim]) -> bool:
     return len(shape) == len(declared) and all(size == dim for size, dim in pairs if isinstance(dim, int))
 
 
+@lru_cache(1 << 12)
 def dim_name(dim: Poly) -> str:
     """The dim as a formula over the names of input dims, or "" if it depends on anything else."""
     return str(dim) if all(atom.name for atom in unknowns_in(dim)) else ""

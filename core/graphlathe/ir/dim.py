@@ -8,10 +8,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import TypeAlias
 
 MAX_SIZE = 10**9
 """No unknown dim is taken to be larger. Exporters assume the same when they slice up to 10⁹ or cast to int32."""
+
+# A model has few distinct dims, and asks the same about them at every node.
+_remembered = lru_cache(1 << 12)
 
 _serials = itertools.count(1)
 _UNKNOWN, _FLOORDIV, _MIN, _MAX, _BROADCAST, _NONZERO_OR = range(6)
@@ -80,17 +84,23 @@ class Poly:
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Poly) and self.hash == other.hash and self.terms == other.terms)
 
-    def __add__(self, other: Dim) -> Dim:
+    @_remembered
+    def _plus(self, other: Dim) -> Dim:
         return _collect(itertools.chain(self.terms.items(), _terms(other).items()))
 
-    def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
+    @_remembered
+    def _times(self, other: Dim) -> Dim:
         return _collect(
             (tuple(sorted(left + right, key=hash)) if right else left, a * b)
             for left, a in self.terms.items()
             for right, b in _terms(other).items()
         )
+
+    def __add__(self, other: Dim) -> Dim:
+        return self if other == 0 else self._plus(other)
+
+    def __mul__(self, other: Dim) -> Dim:
+        return self if other == 1 else self._times(other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -166,6 +176,7 @@ def unknowns_in(dim: Dim) -> Iterator[Atom]:
             yield from unknowns_in(arg)
 
 
+@_remembered
 def is_size_arithmetic(dim: Dim, largest_factor: int = 2**24) -> bool:
     """Whether a number is made of sizes and modest factors alone, and so is taken not to overflow."""
     return isinstance(dim, int) or (
@@ -174,6 +185,7 @@ def is_size_arithmetic(dim: Dim, largest_factor: int = 2**24) -> bool:
     )
 
 
+@_remembered
 def weight(dim: Dim) -> int:
     """The size of the expression. Inference forgets heavy ones, which bounds its work."""
     return sum(sum(atom.weight for atom in atoms) or 1 for atoms in dim.terms) if isinstance(dim, Poly) else 0
@@ -190,6 +202,7 @@ def product(dims: Iterable[Dim]) -> Dim:
     return symbolic * number
 
 
+@_remembered
 def bounds(dim: Dim) -> tuple[float, float]:
     if isinstance(dim, int):
         return dim, dim
@@ -205,6 +218,7 @@ def bounds(dim: Dim) -> tuple[float, float]:
     return low, high
 
 
+@_remembered
 def at_least(dim: Dim, least: Dim) -> bool:
     """Whether `dim >= least` at every size."""
     gap = dim - least
@@ -226,8 +240,20 @@ def differ(a: Dim, b: Dim) -> bool:
     return at_least(a, b + 1) or at_least(b, a + 1)
 
 
-def assume_at_least(dim: Dim, least: int) -> None:
-    """Record that the model cannot run unless `dim >= least`, as far as bounds on unknowns can say so."""
+def assume_at_least(dim: Dim, least: int) -> bool:
+    """Record that the model cannot run unless `dim >= least`, as far as bounds on unknowns can say so.
+
+    Returns whether that is news.
+    """
+    raised = [(atom, low) for atom, low in _lower_bounds(dim, least) if low > atom.low]
+    for atom, low in raised:
+        atom.low = max(atom.low, low)
+    for rests_on_bounds in (at_least, bounds, broadcast, floordiv) if raised else ():
+        rests_on_bounds.cache_clear()
+    return bool(raised)
+
+
+def _lower_bounds(dim: Dim, least: int) -> Iterator[tuple[Atom, float]]:
     terms = dict(_terms(dim))
     least -= terms.pop((), 0)
     if len(terms) != 1:
@@ -242,12 +268,12 @@ def assume_at_least(dim: Dim, least: int) -> None:
         least = 1
     for atom in atoms:
         if atom.kind == _UNKNOWN and atom.low >= 0:
-            atom.low = max(atom.low, min(least, atom.high))
+            yield atom, min(least, atom.high)
         elif atom.kind == _FLOORDIV and isinstance(atom.args[1], int):
-            assume_at_least(atom.args[0], least * atom.args[1])
+            yield from _lower_bounds(atom.args[0], least * atom.args[1])
         elif atom.kind in (_MIN, _BROADCAST):
             for arg in atom.args:
-                assume_at_least(arg, least if atom.kind == _MIN else min(least, 1))
+                yield from _lower_bounds(arg, least if atom.kind == _MIN else min(least, 1))
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
@@ -265,6 +291,7 @@ def nonzero_or(a: Dim, b: Dim) -> Dim:
     return a if a == b or at_least(a, 1) or divide_exactly(b, a) is not None else _apply(_NONZERO_OR, a, b)
 
 
+@_remembered
 def broadcast(a: Dim, b: Dim) -> Dim | None:
     """The size that two sizes broadcast to, given that they do. None if they cannot."""
     if a == b or b == 1:
@@ -280,6 +307,7 @@ def broadcast(a: Dim, b: Dim) -> Dim | None:
     return _apply(_BROADCAST, *sorted({*_operands(a, _BROADCAST), *_operands(b, _BROADCAST)}, key=hash))
 
 
+@_remembered
 def divide_exactly(a: Dim, b: Dim) -> Dim | None:
     """The polynomial q with `a == q * b`, if long division finds one."""
     if isinstance(a, int) and isinstance(b, int):
@@ -306,6 +334,7 @@ def divide_exactly(a: Dim, b: Dim) -> Dim | None:
     return quotient
 
 
+@_remembered
 def floordiv(a: Dim, b: Dim) -> Dim:
     """`a // b`, for a positive number `b` or for two sizes."""
     if (exact := divide_exactly(a, b)) is not None:

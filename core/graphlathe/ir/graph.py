@@ -18,7 +18,8 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorP
 
 from graphlathe.ir.dim import Shape
 from graphlathe.ir.operators import Operator, find_operator
-from graphlathe.ir.tensor import Array, Tensor
+from graphlathe.ir.storage import Array
+from graphlathe.ir.tensor import Tensor
 
 _MANY_INPUTS = 256
 
@@ -87,14 +88,16 @@ class Value:
                 other.users[user] = other.users.get(user, 0) + count
         self.users = {}
 
-    def __bool__(self) -> bool:
-        return self is not ABSENT
-
     def __repr__(self) -> str:
         return f"%{self.name}"
 
 
-ABSENT = Value()
+class _Absent(Value):
+    def __bool__(self) -> bool:
+        return False
+
+
+ABSENT: Value = _Absent()
 """An omitted optional input or output. It is the only false value, and never has users."""
 
 
@@ -103,6 +106,7 @@ class Node:
         "_slots",
         "attrs",
         "bodies",
+        "inferred",
         "inputs",
         "key",
         "name",
@@ -125,12 +129,15 @@ class Node:
         self.position = 0
         """Where it would like to stand when the graph is sorted."""
         self.key: Hashable = None
+        """What an equal node would also have."""
+        self.inferred: tuple[int, Sequence[Any]] | None = None
+        """When inference last saw it, and what it found, as long as nothing about its inputs has changed."""
         self.set_inputs(inputs)
 
     def set_inputs(self, inputs: Sequence[Value]) -> None:
         for value in self.inputs:
             value.users.pop(self, None)
-        self.inputs = list(inputs)
+        self.inputs, self.inferred = list(inputs), None
         self._slots: dict[Value, list[int]] | None = None
         for value in inputs:
             if value is not ABSENT:
@@ -138,6 +145,7 @@ class Node:
 
     def swap_input(self, old: Value, new: Value) -> None:
         """Leaves the use lists to the caller."""
+        self.inferred = None
         if len(self.inputs) < _MANY_INPUTS:
             self.inputs = [new if value is old else value for value in self.inputs]
             return

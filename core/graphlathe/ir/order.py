@@ -12,6 +12,12 @@ def dependencies_first(roots: Iterable[Node], stop: Container[Value] = ()) -> di
     done: dict[Node, None] = {}
     open_nodes: set[Node] = set()
     for root in roots:
+        for value in root.inputs:
+            if value.producer is not None and value.producer not in done:
+                break
+        else:  # the usual case: it is in order already
+            done[root] = None
+            continue
         stack = [root]
         while stack:
             node = stack[-1]

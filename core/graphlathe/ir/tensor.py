@@ -3,61 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import math
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
 from graphlathe.ir import dtypes
-
-Array: TypeAlias = NDArray[Any]
+from graphlathe.ir.storage import Array, Flipped, Scratch, Span, Unread
 
 SMALL_BYTES = 1024
 """Tensors below this size travel inline; larger ones are referred to where they lie."""
 _SPILL_BYTES = 1 << 16
-_CHUNK_BYTES = 1 << 20
-_SAMPLE_BYTES = 64
-
-
-class Span(NamedTuple):
-    """A stretch of a file."""
-
-    path: Path
-    offset: int
-    length: int
-
-    def read(self) -> Array:
-        data = np.empty(self.length, np.uint8)
-        with self.path.open("rb") as file:
-            file.seek(self.offset)
-            if file.readinto(data.data) != self.length:
-                raise OSError(f"{self.path.name} shrank while it was in use")
-        return data
-
-    def chunks(self) -> Iterator[memoryview]:
-        for start in range(0, self.length, _CHUNK_BYTES):
-            yield Span(self.path, self.offset + start, min(_CHUNK_BYTES, self.length - start)).read().data
-
-
-class Scratch:
-    """A folder for what would otherwise sit in memory."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._numbers = itertools.count()
-
-    def new_file(self) -> Path:
-        return self.folder / f"file-{next(self._numbers)}"
-
-    def spill(self, data: bytes | memoryview) -> Span:
-        path = self.folder / "spilled"
-        with path.open("ab") as file:
-            return Span(path, file.tell(), file.write(data))
+_KEPT_BYTES = 1 << 14
+_SAMPLE_BYTES = 32
 
 
 class Tensor:
@@ -65,7 +23,7 @@ class Tensor:
 
     __slots__ = ("_array", "_digest", "_hash", "data", "dtype", "shape", "source", "unrounded", "varints")
 
-    def __init__(self, dtype: int, shape: tuple[int, ...], data: bytes | Span | list[bytes]) -> None:
+    def __init__(self, dtype: int, shape: tuple[int, ...], data: bytes | Unread | list[bytes]) -> None:
         self.dtype, self.shape = dtype, shape
         self.data = data
         """The bytes as in ONNX's `raw_data`, or the list of strings."""
@@ -97,12 +55,18 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        if isinstance(self.data, list):
-            return sum(map(len, self.data))
-        return self.data.length if isinstance(self.data, Span) else len(self.data)
+        data = self.data
+        return len(data) if isinstance(data, bytes) else sum(map(len, data)) if isinstance(data, list) else data.length
 
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
         return Tensor(self.dtype, shape, self.data)
+
+    def flipped(self) -> Tensor | None:
+        """The transpose of a large matrix, to be computed when it is read."""
+        is_plain = self.dtype in dtypes.NATIVE and len(self.shape) == 2
+        if not (is_plain and isinstance(self.data, Span) and self.data.length >= _SPILL_BYTES):
+            return None
+        return Tensor(self.dtype, self.shape[::-1], Flipped(self.data, self.shape[0], dtypes.bits(self.dtype) // 8))
 
     def array(self) -> Array:
         """The elements, not to be written to. Large ones are read anew on each call."""
@@ -111,20 +75,20 @@ class Tensor:
         if isinstance(self.data, list):
             array = np.array(self.data, object)
         else:
-            data = self.data.read().data if isinstance(self.data, Span) else self.data
+            data = self.data if isinstance(self.data, bytes) else self.data.read().data
             if dtypes.bits(self.dtype) < 8:
                 array = numpy_helper.to_array(TensorProto(data_type=self.dtype, dims=self.shape, raw_data=bytes(data)))
             else:
                 array = np.frombuffer(data, dtypes.to_numpy(self.dtype))
         array = array.reshape(self.shape)
-        if not isinstance(self.data, Span):
+        if isinstance(self.data, (bytes, list)) or self.data.length <= _KEPT_BYTES:
             self._array = array
         return array
 
     def digest(self) -> bytes:
         if self._digest is None:
             state = hashlib.sha256(repr((self.dtype, self.shape)).encode())
-            if isinstance(self.data, Span):
+            if isinstance(self.data, Unread):
                 for chunk in self.data.chunks():
                     state.update(chunk)
             else:
@@ -132,26 +96,28 @@ class Tensor:
             self._digest = state.digest()
         return self._digest
 
+    def excerpt(self, start: int, length: int) -> bytes:
+        """Some of the bytes of a numeric tensor."""
+        assert not isinstance(self.data, list)
+        return self.data[start : start + length] if isinstance(self.data, bytes) else self.data.excerpt(start, length)
+
     def __hash__(self) -> int:
         """Hashes a sample from the middle, so that a weight is read whole only when it may have a twin."""
         if self._hash is None:
-            start = max(0, self.nbytes - _SAMPLE_BYTES) // 2
-            sample: object
-            if isinstance(self.data, Span):
-                sample = (
-                    Span(self.data.path, self.data.offset + start, min(_SAMPLE_BYTES, self.nbytes)).read().tobytes()
-                )
+            if isinstance(self.data, list):
+                self._hash = hash((self.shape, *self.data))
             else:
-                sample = self.data[start : start + _SAMPLE_BYTES] if isinstance(self.data, bytes) else tuple(self.data)
-            self._hash = hash((self.dtype, self.shape, sample))
+                length = min(size := self.nbytes, _SAMPLE_BYTES)
+                self._hash = hash((self.dtype, self.shape, self.excerpt((size - length) // 2, length)))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Tensor) or (self.dtype, self.shape) != (other.dtype, other.shape):
+        if not isinstance(other, Tensor) or self.dtype != other.dtype or self.shape != other.shape:
             return False
-        if isinstance(self.data, Span) or isinstance(other.data, Span):
-            return self.data == other.data or (hash(self) == hash(other) and self.digest() == other.digest())
-        return self.data == other.data
+        if self.data == other.data:
+            return True
+        is_unread = isinstance(self.data, Unread) or isinstance(other.data, Unread)
+        return is_unread and hash(self) == hash(other) and self.digest() == other.digest()
 
     def __repr__(self) -> str:
         return f"{dtypes.NAMES[self.dtype]}{list(self.shape)}"

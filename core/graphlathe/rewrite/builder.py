@@ -42,6 +42,10 @@ class Builder(Editor):
                 self.replace(value, first)
                 context.fired[MERGE_CONSTANTS] += 1
 
+    def begin_rule(self) -> None:
+        """Forget what a rule that did not fire has noted."""
+        self.steps, self.further, self.new_constants = [], {}, []
+
     @property
     def opset(self) -> int:
         return self.graph.opset
@@ -152,30 +156,33 @@ class Builder(Editor):
 
     def _twin(self, node: Node) -> Node | None:
         """An earlier node that computes the same. Without one, this node is listed for later ones to find."""
-        if self.twins.get(node.key) is node or node.op in _NEVER_MERGED or MERGE_TWINS not in self.context.enabled:
-            return None
-        if not is_pure(node, self.context.model) or holds_kept_values(node):
-            return None
-        inputs = node.inputs
-        while inputs and not inputs[-1]:
-            inputs = inputs[:-1]
-        defaults = node.operator.defaults
-        attrs = defaults | node.attrs if defaults else node.attrs
-        key = (
-            node.operator,
-            frozenset(inputs) if node.op in COMMUTATIVE else tuple(inputs),
-            frozenset([(name, _attribute_key(value)) for name, value in attrs.items()]) if attrs else None,
-            tuple(map(bool, node.outputs)),
-        )
-        twin = self.twins.setdefault(key, node)
-        if twin is not node:
-            return twin
-        node.key = key
-        return None
+        if node.key is None or node.inferred is None:
+            self.unlist(node)
+            if node.op in _NEVER_MERGED or MERGE_TWINS not in self.context.enabled:
+                return None
+            if not is_pure(node, self.context.model) or holds_kept_values(node):
+                return None
+            node.key = _key_of(node)
+        twin = self.twins.setdefault(node.key, node)
+        return None if twin is node else twin
+
+
+def _key_of(node: Node) -> Hashable:
+    inputs = node.inputs
+    while inputs and not inputs[-1]:
+        inputs = inputs[:-1]
+    defaults = node.operator.defaults
+    attrs = defaults | node.attrs if defaults else node.attrs
+    return (
+        node.operator,
+        frozenset(inputs) if node.op in COMMUTATIVE else tuple(inputs),
+        frozenset([(name, _attribute_key(value)) for name, value in attrs.items()]) if attrs else None,
+        tuple(map(bool, node.outputs)),
+    )
 
 
 def _attribute_key(value: Any) -> Hashable:
-    if isinstance(value, Graph | list):
+    if isinstance(value, (Graph, list)):
         return tuple(map(structure_of, value if isinstance(value, list) else [value]))
     return attribute_key(value)
 

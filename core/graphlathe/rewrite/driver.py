@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphlathe.analysis.sensitivity import QUANTIZED, mark_graph
+from graphlathe.analysis.sensitivity import QUANTIZED, flags_of_outputs, mark_graph
 from graphlathe.ir import Graph, Node, Value, order
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
@@ -17,6 +17,7 @@ _SMALL_CHANGE_BYTES = 256
 _MOST_GROWTH = 1.01
 
 
+@np.errstate(all="ignore")  # rules check the numbers that they compute
 def rewrite_graph(graph: Graph, context: Context, rules: dict[str, list[Rewrite]]) -> None:
     """With no rules, this replays the graph through the builder."""
     order.sort(graph)
@@ -27,14 +28,17 @@ def rewrite_graph(graph: Graph, context: Context, rules: dict[str, list[Rewrite]
     build.queue(graph.nodes)
     budget = _MOST_REWRITES_PER_NODE * (len(graph.nodes) + 100)
     while node := build.next_node():
-        simpler = build.settle(node, knows_readers=True)
-        changes = _changes(node, simpler) if simpler else _apply_first(rules.get(node.op, ()), node, build)
+        if simpler := build.settle(node, knows_readers=True):
+            changes: dict[Value, Value] | None = _changes(node, simpler)
+        else:
+            changes = _apply_first(rules[node.op], node, build) if node.op in rules else None
         if changes is not None:
             for old, new in changes.items():
                 build.replace(old, new)
             if not any(value.users for value in node.outputs):
                 build.erase(node)
-            context.fired.update(build.steps)
+            for step in build.steps:
+                context.fired[step] += 1
             if (budget := budget - 1) < 0:
                 raise RuntimeError(f"the rules do not converge: {build.steps} keeps firing on {node}")
         build.steps.clear()
@@ -47,21 +51,21 @@ def _changes(node: Node, results: Sequence[Value]) -> dict[Value, Value]:
 
 def _apply_first(rules: Sequence[Rewrite], node: Node, build: Builder) -> dict[Value, Value] | None:
     """What the first rule that fires wants replaced, and by what."""
+    may_round = not flags_of_outputs(node) & QUANTIZED
+    build.begin_rule()
     for rule in rules:
-        if not rule.exact and any(value.sensitivity & QUANTIZED for value in node.outputs):
-            continue
-        assert rule.function is not None
-        build.further, build.new_constants = {}, []
-        with np.errstate(all="ignore"):  # rules check the numbers that they compute
-            result = rule.function(node, build)
-        results = [result] if isinstance(result, Value) else list(result or ())
-        if result and results != node.outputs:
-            changes = build.further | _changes(node, results)
-            if node.bodies or not _grows_the_file(changes, build):  # a body's constants only move
-                build.steps.append(rule.name)
-                return changes
-            build.sweep()
-        build.steps.clear()
+        if may_round or rule.exact:
+            assert rule.function is not None
+            if result := rule.function(node, build):
+                results = [result] if isinstance(result, Value) else list(result)
+                changes = build.further | _changes(node, results)
+                # A body's constants only move.
+                if results != node.outputs and (node.bodies or not _grows_the_file(changes, build)):
+                    build.steps.append(rule.name)
+                    return changes
+                build.sweep()
+            if build.steps or build.further or build.new_constants:
+                build.begin_rule()
     return None
 
 

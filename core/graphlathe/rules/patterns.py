@@ -29,15 +29,15 @@ def uniform(value: Value) -> float | None:
         value = expand.inputs[0]
     if filler := value.made_by("ConstantOfShape"):
         array = fill_value(filler)
-    elif value.const and 0 < value.const.size <= _MOST_UNIFORM:
-        array = value.const.array()
+    elif (tensor := value.const) and 0 < tensor.size <= _MOST_UNIFORM:
+        array = tensor.array()
     else:
         return None
     if value.dtype not in dtypes.NATIVE:
         return None
-    bits = array.reshape(-1).view(f"u{array.itemsize}")
     number: float = array.item(0)
-    return number if bits[0] == bits[-1] and (bits == bits[0]).all() else None
+    data = array.tobytes()
+    return number if data[array.itemsize :] == data[: -array.itemsize] else None
 
 
 def same_shape(a: Value, b: Value) -> bool:

@@ -1,0 +1,96 @@
+"""Bytes that stay on disk until someone needs them."""
+
+import io
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+_CHUNK_BYTES = 1 << 21
+_BLOCK = 64
+
+
+class Span(NamedTuple):
+    """A stretch of a file."""
+
+    path: Path
+    offset: int
+    length: int
+
+    def read(self) -> Array:
+        data = np.empty(self.length, np.uint8)
+        with io.FileIO(self.path) as file:
+            file.seek(self.offset)
+            rest = data.data
+            while rest:
+                if not (count := file.readinto(rest)):
+                    raise OSError(f"{self.path.name} shrank while it was in use")
+                rest = rest[count:]
+        return data
+
+    def excerpt(self, start: int, length: int) -> bytes:
+        return Span(self.path, self.offset + start, length).read().tobytes()
+
+    def chunks(self) -> Iterator[memoryview]:
+        for start in range(0, self.length, _CHUNK_BYTES):
+            yield Span(self.path, self.offset + start, min(_CHUNK_BYTES, self.length - start)).read().data
+
+
+class Flipped(NamedTuple):
+    """The transpose of a matrix in a file. Exporters leave most weights of a transformer behind a Transpose."""
+
+    matrix: Span
+    rows: int
+    item_bytes: int
+
+    @property
+    def length(self) -> int:
+        return self.matrix.length
+
+    def read(self) -> Array:
+        matrix = self.matrix.read().view(f"u{self.item_bytes}").reshape(self.rows, -1)
+        return transposed(matrix).reshape(-1).view(np.uint8)
+
+    def excerpt(self, start: int, length: int) -> bytes:
+        size, row_bytes = self.item_bytes, self.length // self.rows
+        places = (divmod(index, self.rows) for index in range(start // size, -(-(start + length) // size)))
+        data = b"".join(self.matrix.excerpt(row * row_bytes + column * size, size) for column, row in places)
+        return data[start % size :][:length]
+
+    def chunks(self) -> Iterator[memoryview]:
+        yield self.read().data
+
+
+Unread: TypeAlias = Span | Flipped
+
+
+def transposed(x: Array, perm: list[int] | None = None) -> Array:
+    """A transposed copy. numpy's own is several times slower on a large matrix, for lack of blocking."""
+    view = x.transpose(perm)
+    if x.ndim != 2 or view.flags.c_contiguous:
+        return view
+    result = np.empty(view.shape, x.dtype)
+    for row in range(0, len(x), _BLOCK):
+        result[:, row : row + _BLOCK] = x[row : row + _BLOCK].T
+    return result
+
+
+class Scratch:
+    """A folder for what would otherwise sit in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._spilled = folder / "spilled"
+        self._numbers = itertools.count()
+
+    def new_file(self) -> Path:
+        return self.folder / f"file-{next(self._numbers)}"
+
+    def spill(self, data: bytes | memoryview) -> Span:
+        with self._spilled.open("ab") as file:
+            return Span(self._spilled, file.tell(), file.write(data))
