@@ -71,5 +71,8 @@ def test_equal_formulas_are_equal_dims():
 
 def test_what_a_model_needs_in_order_to_run_is_remembered():
     n = dim.unknown()
-    dim.assume_at_least(dim.floordiv(n - 3, 2) + 1, 1)
+    assert not dim.at_least(n, 3)
+    assert dim.assume_at_least(dim.floordiv(n - 3, 2) + 1, 1)
     assert dim.bounds(n)[0] == 3
+    assert dim.at_least(n, 3)
+    assert not dim.assume_at_least(n, 2)

@@ -10,6 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import graphlathe
+from graphlathe.formats import wire
 from graphs import assert_equivalent, model, ops, optimize, parse
 
 TEXT = '<ir_version: 8, opset_import: ["": 18]>\ng (float[N] x) => (float[N] y) {\n t = Identity(x)\n y = Relu(t)\n}\n'
@@ -90,6 +91,31 @@ def test_weights_in_typed_fields_are_read(dtype):
     with graphlathe.optimize(proto) as result:
         assert result.report.validation.status == "passed"
         assert_equivalent(proto, result.to_proto(), exact=True)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float", "double"])
+@pytest.mark.parametrize("options", [{}, {"external_data": "always"}, {"format": "flat"}, {"format": "text"}])
+def test_a_large_transposed_weight_is_written_right_and_found_equal_to_its_twin(dtype, options):
+    kind = helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(dtype.upper()))
+    weight = np.random.default_rng(0).integers(-99, 99, (301, 233)).astype(kind)
+    text = f"""(int64[N] i, int64[M] j) => ({dtype}[N,301] y, {dtype}[M,301] z) {{
+        t = Transpose(w)  y = Gather(t, i)  z = Gather(twin, j)
+    }}"""
+    after, _ = optimize(parse(text, w=weight, twin=weight.T), **options)
+    [stored] = after.graph.initializer
+    np.testing.assert_array_equal(numpy_helper.to_array(stored), weight.T)
+
+
+@pytest.mark.parametrize("sizes", [(300, 300), (1, 599), (599, 1), (1,) * 600])
+def test_a_weight_in_several_pieces_is_read_whole(sizes):
+    """Protobuf joins the pieces of a repeated field."""
+    proto, numbers = parse("(float[600] x) => (float[600] y) { y = Add(x, w) }"), np.arange(600, dtype="f")
+    pieces = [TensorProto(float_data=piece) for piece in np.split(numbers, np.cumsum(sizes)[:-1])]
+    data = b"".join(p.SerializeToString() for p in (TensorProto(name="w", data_type=1, dims=[600]), *pieces))
+    for field in (5, 7):  # an initializer of the graph, which protobuf merges into the first
+        data = wire.header(field, len(data)) + data
+    after, _ = optimize(proto.SerializeToString() + data)
+    np.testing.assert_array_equal(numpy_helper.to_array(after.graph.initializer[0]), numbers)
 
 
 @pytest.mark.parametrize(

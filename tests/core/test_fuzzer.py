@@ -1,15 +1,18 @@
-import fuzzer
+from fuzzer import fuzz
+from fuzzing.judge import fault_in
+from fuzzing.shrinking import shrunk
 from graphs import model
 
 
 def test_a_quick_run_finds_no_miscompile():
-    faults, counts = fuzzer.fuzz(range(300))
+    faults, counts = fuzz(range(300))
     assert not faults, "\n".join(faults)
+    assert counts["graphs"] > 290
     assert len(counts) > 50
 
 
 def test_a_wrong_rule_is_found_and_shrunk(inject):
     inject("Abs")(lambda node, build: node.inputs[0])
     proto = model("Tanh(Exp(Abs(x * 2.0)) + x)")
-    assert "differs" in fuzzer.fault_in(proto)
-    assert [node.op_type for node in fuzzer.shrunk(proto).graph.node] == ["Abs"]
+    assert "differs" in fault_in(proto)
+    assert [node.op_type for node in shrunk(proto).graph.node] == ["Abs"]

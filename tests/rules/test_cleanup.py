@@ -55,6 +55,7 @@ CASES = [
     ),
     fires(FOLD, "x @ Tile(rand(3, 2), [1, 500])", "MatMul", options={"fold_limit": 4000}),
     stays(FOLD, "x @ Tile(rand(3, 2), [1, 500])"),
+    stays(FOLD, "Mul(f16([300, 1, 2]), f16([300, 1, 2])) * (x / 1000.0)", x="float16[N,3]"),
     stays(FOLD, "x @ Cast(f16(rand(3, 1000)), to=FLOAT)"),
     stays(FOLD, "w = rand(2000, 3); x @ Transpose(w), x + w", x="float[1,3]", options=LEVEL_1),
     stays(FOLD, "x + DequantizeLinear(np.int8([1, 2, 3]), 0.5)"),

@@ -120,6 +120,7 @@ CASES = [
     ),
     fires("split_to_constructed_sequence", "SequenceAt(SplitToSequence(x, axis=1, keepdims=0), 1)", "Split Squeeze"),
     stays("split_to_constructed_sequence", "SequenceAt(SplitToSequence(x, 2), 0)"),
+    stays("split_to_constructed_sequence", "SequenceAt(SplitToSequence(Squeeze(x), [[1, 2]], axis=-1), 1)"),
     fires("resolve_optional", "o = Optional(x); Relu(OptionalGetElement(o)), OptionalHasElement(o)", "Relu"),
     stays("resolve_optional", "(optional(float[3]) o) => (bool y) {y = OptionalHasElement(o)}", feeds=[{"o": None}]),
     fires(

@@ -52,7 +52,10 @@ def _evaluate_half(node: Node, arrays: list[Array | None], scratch: Scratch) -> 
     tensors = []
     for result in _compute(node, arrays) or ():
         with np.errstate(over="ignore"):
-            tensors.append(Tensor.of(result.astype(np.float16), scratch))
+            rounded = result.astype(np.float16)
+        if (np.isinf(rounded) & np.isfinite(result)).any():
+            return None  # the next op may bring it back into range
+        tensors.append(Tensor.of(rounded, scratch))
         tensors[-1].unrounded = result.astype(np.float32) if result.size <= _MOST_UNROUNDED else None
     return tensors or None
 

@@ -23,18 +23,21 @@ __all__ = ["catalogue", "inspect", "run", "versions"]
 def run(task: Task, progress: Progress = lambda stage: None) -> Report:
     """Optimize, or split if the options have parts. The files go into the task's folder; a refusal leaves nothing."""
     with _workplace(task.folder) as scratch:
-        job = Job(task, scratch, Stages(progress))
-        outcome = job.attempt()
-        if outcome.validation.status == "failed":
-            outcome = job.mend(outcome)
-        report = job.report(outcome)
-        status = report.validation.status
-        if status == "failed" or (status == "unverified" and task.options.validation == "require"):
-            report.files = []
-            raise ValidationFailed(f"the result is not verified: {report.validation.reason}", report)
-        for file in outcome.files:
-            (outcome.folder / file.name).replace(task.folder / file.name)
-        return report
+        return _finish(Job(task, scratch, Stages(progress)))
+
+
+def _finish(job: Job) -> Report:
+    outcome = job.attempt()
+    if outcome.validation.status == "failed":
+        outcome = job.mend(outcome)
+    report = job.report(outcome)
+    status = report.validation.status
+    if status == "failed" or (status == "unverified" and job.options.validation == "require"):
+        report.files = []
+        raise ValidationFailed(f"the result is not verified: {report.validation.reason}", report)
+    for file in outcome.files:
+        (outcome.folder / file.name).replace(job.task.folder / file.name)
+    return report
 
 
 def inspect(task: Task, options: InspectOptions) -> Inspection:

@@ -12,7 +12,17 @@ from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.registry import Family
 from graphlathe.rules.coefficients import VIEWS, absorbed, through_view
 from graphlathe.rules.patterns import may_flip_zero
-from graphlathe.rules.weights import AFFINE_OPS, Affine, as_affine, is_modest, may_rewrite, narrowed, scaled, wide
+from graphlathe.rules.weights import (
+    AFFINE_OPS,
+    Affine,
+    as_affine,
+    is_modest,
+    is_plain_bias,
+    may_rewrite,
+    narrowed,
+    scaled,
+    wide,
+)
 
 rule = Family("affine")
 _CHAIN_OPS = ("Add", "Div", "Mul", "Sub")
@@ -82,7 +92,7 @@ def _has_padding(node: Node) -> bool:
 def fold_into_later_conv(node: Node, build: Builder) -> Value | None:
     """Conv(x·s + t, w, b) = Conv(x, w·s, b + w·t), with t only where there is no padding"""
     weight, bias, incoming = node.inputs[1], node.input(2), _incoming(node, 1)
-    if not (incoming and weight.const and may_rewrite(build, weight, [node])) or (bias and not bias.const):
+    if not (incoming and weight.const and may_rewrite(build, weight, [node]) and is_plain_bias(bias)):
         return None
     source, views, scale, shift = incoming
     if source.shifts and _has_padding(node):
@@ -108,7 +118,8 @@ def fold_into_later_matmul(node: Node, build: Builder) -> Value | None:
     source, views, scale, shift = incoming
     matrix = weight.const.array().T if node.attr("transB") else weight.const.array()
     adder = node.output.only_user("Add")
-    if source.shifts and node.op == "MatMul" and not (adder and any(value.const for value in adder.inputs)):
+    biases = [value for value in (node.input(2), *(adder.inputs if adder else ())) if value.const]
+    if source.shifts and not (all(map(is_plain_bias, biases)) and (biases or node.op == "Gemm")):
         return None
     new_weight = scaled(matrix, scale[:, None], weight.dtype)
     carried = (

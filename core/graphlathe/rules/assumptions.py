@@ -2,7 +2,10 @@
 
 ASSUMPTIONS = {
     "fuse_attention": (
-        "the batch, the query and all keys together are never empty, which onnxruntime's Attention refuses"
+        "the batch, the query and all keys together are never empty, which onnxruntime's Attention refuses, "
+        "and queries, keys and values are finite"
     ),
-    "fuse_lp_normalization": "a vector that is normalized is all zeros, which stay zeros, or has a norm above 1e-12",
+    "fuse_lp_normalization": (
+        "a vector that is normalized is all zeros, which stay zeros, or has a finite norm above 1e-12"
+    ),
 }

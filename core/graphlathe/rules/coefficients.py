@@ -12,7 +12,17 @@ from graphlathe.ir.dim import product
 from graphlathe.ir.graph import ABSENT
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rules.views import inverse
-from graphlathe.rules.weights import AFFINE_OPS, Affine, as_affine, is_modest, may_rewrite, narrowed, scaled, wide
+from graphlathe.rules.weights import (
+    AFFINE_OPS,
+    Affine,
+    as_affine,
+    is_modest,
+    is_plain_bias,
+    may_rewrite,
+    narrowed,
+    scaled,
+    wide,
+)
 
 VIEWS = (*RESHAPES, "Transpose")
 _FURTHEST = 12
@@ -84,7 +94,7 @@ def _new_weights(
 ) -> tuple[Value, Value] | None:
     """The node's second and third input, its weight and bias, once they have taken a scale and a shift."""
     weight, bias = node.inputs[1], node.input(2)
-    if bias and not bias.const:
+    if not is_plain_bias(bias):
         return None
     carried = (wide(bias) if bias else np.zeros(())) * scale
     if not (is_modest(carried, affine.x.dtype) or is_modest(shift, affine.x.dtype)):

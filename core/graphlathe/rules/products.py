@@ -11,7 +11,7 @@ from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.registry import Family
 from graphlathe.rules.patterns import orders, same_shape
 from graphlathe.rules.views import reshaped, transposed
-from graphlathe.rules.weights import may_rewrite, narrowed, wide
+from graphlathe.rules.weights import is_plain_bias, may_rewrite, narrowed, wide
 
 rule = Family("affine")
 elementwise = Family("elementwise")
@@ -108,7 +108,7 @@ def merge_matmuls(node: Node, build: Builder) -> Value | None:
 
 
 def _is_rewritable(conv: Node, build: Builder) -> bool:
-    return may_rewrite(build, conv.inputs[1], [conv]) and (not conv.input(2) or conv.inputs[2].const is not None)
+    return may_rewrite(build, conv.inputs[1], [conv]) and is_plain_bias(conv.input(2))
 
 
 def _bias(conv: Node) -> Array:

@@ -63,7 +63,7 @@ def split_to_constructed_sequence(node: Node, build: Builder) -> Value | None:
     size = x.shape[axis] if x.shape else None
     if split.rank == 0 and not node.attr("keepdims"):
         return None  # onnxruntime then drops the axis, unlike the specification
-    if (split and not split.const) or not build.can("Split", x.dtype):
+    if (split and not (split.const and split.rank in (0, 1))) or not build.can("Split", x.dtype):
         return None
     if not all(user.op == "SequenceAt" and user.inputs[1].const for user in node.output.users):
         return None

@@ -61,6 +61,17 @@ def is_modest(shift: Array, dtype: int) -> bool:
     return bool(np.abs(shift).max(initial=0) <= _LARGEST_SHIFT[dtype])
 
 
+def swallows_digits(shift: Array, dtype: int) -> bool:
+    """Whether adding a shift rounds away much of an ordinary number, so that the order of additions shows."""
+    sizes = np.abs(shift)
+    return bool(((sizes > _LARGEST_SHIFT[dtype] ** 2) & (sizes < np.inf)).any())
+
+
+def is_plain_bias(bias: Value) -> bool:
+    """Whether a bias is absent, or a constant that other shifts may join."""
+    return not bias or (bias.const is not None and not swallows_digits(bias.const.array(), bias.dtype))
+
+
 def wide(value: Value) -> Array:
     assert value.const is not None
     return value.const.array().astype(np.float64)
@@ -70,7 +81,9 @@ def as_affine(node: Node | None) -> Affine | None:
     if node is None or node.op not in AFFINE_OPS or node.output.dtype not in dtypes.FLOATS:
         return None
     affine = _batch_norm(node) if node.op == "BatchNormalization" else _arithmetic(node)
-    return affine if affine and np.isfinite(affine.scale).all() and np.isfinite(affine.shift).all() else None
+    if affine is None or not (np.isfinite(affine.scale).all() and np.isfinite(affine.shift).all()):
+        return None
+    return None if swallows_digits(affine.shift, node.output.dtype) else affine
 
 
 def _arithmetic(node: Node) -> Affine | None:

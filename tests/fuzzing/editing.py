@@ -1,0 +1,51 @@
+"""Small edits of a ModelProto."""
+
+import onnx
+from onnx import helper
+
+
+def copied(proto):
+    return onnx.load_from_string(proto.SerializeToString())
+
+
+def names(graph):
+    return [name for node in graph.node for name in node.output if name]
+
+
+def with_outputs(proto, outputs):
+    result = copied(proto)
+    del result.graph.output[:]
+    result.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(outputs))
+    return result
+
+
+def out_of_bodies(proto):
+    """The model with each If whose branches are equal replaced by that branch."""
+
+    def flat(nodes):
+        for node in nodes:
+            if node.op_type == "If" and (body := node.attribute[0].g) == node.attribute[1].g and not body.initializer:
+                yield from flat(body.node)
+                for inner, outer in zip(body.output, node.output, strict=True):
+                    if inner.name != outer:
+                        yield helper.make_node("Identity", [inner.name], [outer])
+            else:
+                yield node
+
+    result = copied(proto)
+    del result.graph.node[:]
+    result.graph.node.extend(flat(proto.graph.node))
+    return result
+
+
+def without_dead_code(proto):
+    def read_by(node):
+        inner = [a.g for a in node.attribute if a.HasField("g")]
+        return [*node.input, *(name for body in inner for n in body.node for name in read_by(n))]
+
+    graph, needed = proto.graph, {info.name for info in proto.graph.output}
+    for node in reversed(list(graph.node)):
+        needed.update(read_by(node)) if needed.intersection(node.output) else graph.node.remove(node)
+    for tensor in [tensor for tensor in graph.initializer if tensor.name not in needed]:
+        graph.initializer.remove(tensor)
+    return proto
