@@ -16,3 +16,8 @@ def test_a_wrong_rule_is_found_and_shrunk(inject):
     proto = model("Tanh(Exp(Abs(x * 2.0)) + x)")
     assert "differs" in fault_in(proto)
     assert [node.op_type for node in shrunk(proto).graph.node] == ["Abs"]
+
+
+def test_an_exact_rule_may_not_change_the_sign_of_a_zero(inject):
+    inject("Neg")(lambda node, build: build.op("Sub", 0.0, node.inputs[0]))
+    assert "differs" in fault_in(model("Neg(Relu(x))"))

@@ -5,19 +5,10 @@ from collections import Counter
 import numpy as np
 import onnx
 
-from fuzzing.reference import operands_of, results_of, run_all
+from fuzzing.excuses import breaks_an_assumption, had_a_wrong_size, is_chaotic, is_close
+from fuzzing.reference import results_of, run_all
+from graphlathe.rewrite.registry import REWRITES
 from graphs import fired, optimize
-from rule_cases import EXACT
-
-ASSUME_FINITE = {"fuse_attention": "Attention", "fuse_lp_normalization": "LpNormalization"}
-"""The rules whose entry in the report's `assumptions` rules out some inputs to the op that they make."""
-
-
-def is_close(want, got, tolerance):
-    if want.shape != got.shape or want.dtype != got.dtype or want.dtype.kind != "f":
-        return want.dtype == got.dtype and np.array_equal(want, got)
-    sizes = np.abs(want[np.isfinite(want)].astype(np.float64))
-    return np.allclose(got, want, rtol=tolerance, atol=tolerance * max(1, sizes.max(initial=0)), equal_nan=True)
 
 
 def fault_in(proto, counts=None):
@@ -32,39 +23,39 @@ def fault_in(proto, counts=None):
         after, report = optimize(proto)
         onnx.checker.check_model(after)
         rules = fired(report)
+        runs = dict(enumerate(runs))
         if "fuse_attention" in rules:  # the one exception to law 7
-            runs = [run for run in runs if all(array.size for array in run[0].values())]
-        gotten = run_all(after, [feed for feed, _ in runs])
+            runs = {index: run for index, run in runs.items() if all(array.size for array in run[0].values())}
+        gotten = run_all(after, [feed for feed, _ in runs.values()])
     except Exception as error:
         return f"{type(error).__name__}: {str(error)[:200]}"
     (Counter() if counts is None else counts).update({"graphs", *rules})
-    text = onnx.printer.to_text(proto)
-    is_half = "float16" in text or b"to\x18\n" in proto.SerializeToString()
-    # onnxruntime skips some float16 roundings, depending on what stands between two ops.
-    tolerance = 2e-2 if is_half else 0 if rules <= EXACT else 1e-4
-    # Its vector and scalar code for Exp of doubles differ in the last bit, so an element's position matters.
-    if "Exp (" in text and "double" in text:
-        tolerance = max(tolerance, 1e-14)
-    for index, ((feed, wanted), got) in enumerate(zip(runs, gotten, strict=True)):
-        for position, (a, b) in enumerate(zip(wanted, got, strict=True)):
-            if is_close(a, b, tolerance):
-                continue
-            may_differ = tolerance and (a.shape, a.dtype) == (b.shape, b.dtype)
-            if not may_differ or not (
-                breaks_an_assumption(after, rules, feed) or is_chaotic(proto, index, position, a, is_half)
-            ):
+    tolerance, is_half = tolerance_for(proto, rules)
+
+    def agree(index, feed, position, want, got):
+        if want.shape != got.shape:
+            return want.size == got.size == 0 and had_a_wrong_size(proto, after)
+        if is_close(want, got, tolerance):
+            return True
+        may_round = tolerance and want.dtype == got.dtype
+        return may_round and (
+            breaks_an_assumption(after, rules, feed) or is_chaotic(proto, index, position, want, is_half)
+        )
+
+    for (index, (feed, wanted)), results in zip(runs.items(), gotten, strict=True):
+        for position, pair in enumerate(zip(wanted, results, strict=True)):
+            if not agree(index, feed, position, *pair):
                 return f"output {position} differs in run {index}"
     return None
 
 
-def is_chaotic(proto, run, position, wanted, is_half):
-    """Whether the original itself gives another result when its inputs move by a few units in the last place."""
-    nudges = (2e-3, -2e-3) if is_half else (1e-6, -1e-6, 3e-7)
-    return not all(
-        is_close(wanted, results_of(proto, nudge)[run][1][position], 1e-2 if is_half else 5e-5) for nudge in nudges
-    )
-
-
-def breaks_an_assumption(after, rules, feed):
-    found = operands_of(after, [op for rule, op in ASSUME_FINITE.items() if rule in rules], feed)
-    return any(not np.isfinite(array).all() for _, arrays in found or () for array in arrays[:3])
+def tolerance_for(proto, rules):
+    """0 for equal bits. Also whether the model computes in float16."""
+    text = onnx.printer.to_text(proto)
+    # onnxruntime skips some float16 roundings, depending on what stands between two ops.
+    if "float16" in text or b"to\x18\n" in proto.SerializeToString():
+        return 2e-2, True
+    if not all(REWRITES[name].exact for name in rules):
+        return 1e-4, False
+    # Its vector and scalar code for Exp of doubles differ in the last bit, so an element's position matters.
+    return 1e-14 if "Exp (" in text and "double" in text else 0, False

@@ -1,7 +1,10 @@
 """What a model computes in onnxruntime, on those inputs for which the specification defines it."""
 
+import threading
+
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper
 
 from fuzzing.editing import out_of_bodies, with_outputs
@@ -35,10 +38,24 @@ def is_specified(proto, feed):
     return found is not None or all(array.size for array in feed.values())
 
 
+def run(runner, feed, seconds):
+    """A mutation may have made a Loop endless."""
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = 4
+    alarm = threading.Timer(seconds, setattr, (options, "terminate", True))
+    if seconds:
+        alarm.start()
+    try:
+        return runner.run(None, feed, options)
+    finally:
+        alarm.cancel()
+
+
 def run_all(proto, feeds):
     """onnxruntime's BatchNormalization in training mode may write into its weights, so each run gets new ones."""
-    runner = None if b"training_mode" in proto.SerializeToString() else session(proto)
-    return [(runner or session(proto)).run(None, feed) for feed in feeds]
+    text = proto.SerializeToString()
+    runner = None if b"training_mode" in text else session(proto)
+    return [run(runner or session(proto), feed, 60 * (b"Loop" in text)) for feed in feeds]
 
 
 def results_of(proto, nudge=0.0):
@@ -49,7 +66,7 @@ def results_of(proto, nudge=0.0):
     for seed, sizes in enumerate(SIZES[:3] if any(op.encode() in text for op in NEEDS_ELEMENTS) else SIZES):
         feed = feed_for(proto, sizes, seed)
         try:
-            results = runner.run(None, feed)
+            results = run(runner, feed, 1 * (b"Loop" in text))
             if not (b"Concat" in text or b"allowzero" in text) or is_specified(proto, feed):
                 feeds.append({name: nudged(array, nudge) for name, array in feed.items()})
         except Exception:

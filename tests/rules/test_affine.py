@@ -126,6 +126,7 @@ CASES = [
     stays("fold_into_later_conv", "Conv(x + 2.0, rand(9000, 2, 1))", x="float[1,2,1]"),
     stays("fold_into_later_conv", "Conv(x * 2.0, [[[math.inf]]], rand(1))", x="float[1,1,4]"),
     stays("fold_into_later_conv", "Conv(x - 2.0, [[[math.inf]]], rand(1))", x="float[1,1,4]"),
+    stays("merge_pointwise_conv", "Conv(Conv(x, [[[math.inf]]], rand(1)), [[[math.inf]]], rand(1))", x="float[1,1,4]"),
     stays("fold_into_later_matmul", "Gemm(x - 2.0, [[math.inf]], rand(1))", x="float[4,1]"),
     stays("fold_into_later_matmul", "Gemm(x + 2.0, rand(3, 9000))"),
     stays(EARLIER, "x * 1e30 * 1e30 * 1e-30"),

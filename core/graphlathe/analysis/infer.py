@@ -1,5 +1,6 @@
 """Type and shape inference. Its facts hold on every run that the model completes."""
 
+import math
 from collections.abc import Sequence
 
 from onnx import SparseTensorProto
@@ -8,7 +9,7 @@ from graphlathe.analysis import control_flow
 from graphlathe.analysis.fallback import UNTYPED, Typed, infer_with_onnx, without_shapes
 from graphlathe.analysis.items import HEAVIEST_DIM, follow_items
 from graphlathe.analysis.kernels import constant_tensor, fill_value
-from graphlathe.analysis.parameters import vector
+from graphlathe.analysis.parameters import ITEM_TYPES, vector
 from graphlathe.analysis.shapes import SHAPE_RULES
 from graphlathe.analysis.signature import Contradiction, check_signature, output_dtypes
 from graphlathe.ir import Dim, Graph, Model, Node, Value, dtypes, order
@@ -19,6 +20,7 @@ from graphlathe.ir.dim import Poly, assume_at_least, bounds, is_size_arithmetic,
 BROKEN = "::broken"
 """The `op` of a node that would fail if it ran, so that no rule touches it. Its branch may never run."""
 _NEED_ELEMENTS = ("Conv", "ConvInteger", "Reshape")
+_KEEP_DIMS = ("GlobalAveragePool", "ReduceMean", "Transpose", "Unsqueeze")
 
 
 class Inference:
@@ -46,8 +48,8 @@ class Inference:
 
         A node that surely runs also teaches us about the inputs: sizes at which it would fail do not occur.
         """
-        changed = (node.inferred is None or node.inferred[0] != self._lessons) and self._infer(node)
-        if surely_runs and node.inferred and _learn(node, node.inferred[1]):
+        changed = (node.inferred is None or node.inferred[0] < self._lessons) and self._infer(node)
+        if surely_runs and node.inferred and node.inferred[0] < math.inf and _learn(node, node.inferred[1]):
             self._lessons += 1
             changed |= self._infer(node)
         for value in node.outputs if changed else ():
@@ -55,11 +57,17 @@ class Inference:
                 user.inferred = None
         return changed
 
+    def bodies(self, node: Node) -> None:
+        """For a node whose bodies have changed."""
+        node.inferred = None
+        self.node(node)
+
     def _infer(self, node: Node) -> bool:
         node.op = node.operator.key
         if node.op == "Constant" and (tensor := constant_tensor(node)):
             changed = node.output.const is None
             node.output.const, node.output.dtype, node.output.shape = tensor, tensor.dtype, tensor.shape
+            node.inferred = math.inf, ()
             return changed
         try:
             types = self._types(node)
@@ -67,15 +75,17 @@ class Inference:
             self.contradictions[node] = str(contradiction)
             node.op, node.inferred = BROKEN, None
             return False
-        if node.operator.schema and not node.bodies:  # a body or a function can change unseen
-            node.inferred = self._lessons, types
         changed = False
         for value, typed in zip(node.outputs, types, strict=True):
             if value:
                 if self.trust_value_info and typed[1] is None:
                     typed = self.declared(value, typed)
                 changed |= assign(value, typed)
-        return (bool(node.outputs) and follow_items(node)) or changed
+        if node.outputs and node.outputs[0].dtype in ITEM_TYPES:
+            changed |= follow_items(node)
+        if node.operator.schema:  # a function can change unseen
+            node.inferred = (math.inf if _needs_no_bounds(node) else self._lessons), types
+        return changed
 
     def _types(self, node: Node) -> Sequence[Typed]:
         if node.bodies:
@@ -91,6 +101,8 @@ class Inference:
         if rule is None or (node.inputs and node.inputs[0].container):
             return infer_with_onnx(node)
         result = rule(node)
+        if len(types) == 1 and types[0] and not isinstance(result, list):
+            return [(types[0], result, None)]
         shapes = result if isinstance(result, list) else [result]
         if len(shapes) != len(types):
             return infer_with_onnx(node)
@@ -125,6 +137,16 @@ class Inference:
         shape = None if dims is None else tuple(self.named_dims.get(d) if isinstance(d, str) else d for d in dims)
         dtype = declared.tensor_type.elem_type
         return otherwise[0] or (dtype if dtype in dtypes.NAMES else 0), shape, None
+
+
+def _needs_no_bounds(node: Node) -> bool:
+    """Whether the node neither teaches anything about the bounds of sizes, nor gains by what is learnt."""
+    if len(node.outputs) != 1 or not node.inputs or node.bodies or node.op in _NEED_ELEMENTS:
+        return False
+    result = node.outputs[0]
+    if result.dtype in ITEM_TYPES:
+        return result.const is not None or node.op == "Shape"
+    return result.shape is not None and (result.shape == node.inputs[0].shape or node.op in _KEEP_DIMS)
 
 
 def forget(value: Value) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphlathe.analysis.evaluate import run_kernel
 from graphlathe.analysis.kernels import MOVEMENT
-from graphlathe.analysis.parameters import ITEM_TYPES, MOST_ITEMS, items_of, reduced_axes, shape_window, static_shape
+from graphlathe.analysis.parameters import MOST_ITEMS, items_of, reduced_axes, shape_window, static_shape
 from graphlathe.ir import Array, Dim, Node, Tensor, Value, dtypes
 from graphlathe.ir.dim import (
     at_least,
@@ -72,9 +72,7 @@ SHAPE_ARITHMETIC = frozenset({*MOVEMENT, *_ON_EACH, *_REDUCERS, "Cast", "CastLik
 
 
 def follow_items(node: Node) -> bool:
-    """Give the outputs their items where they can have any. Returns whether that told us something new."""
-    if node.output.dtype not in ITEM_TYPES:
-        return False
+    """Give integer and bool outputs their items where they can have any. Returns whether that told us something new."""
     shapes = [static_shape(value) for value in node.outputs]
     if any(shape is None or math.prod(shape) > MOST_ITEMS for shape in shapes):
         return False

@@ -144,14 +144,17 @@ class _GraphReader:
 
     def declare(self, proto: NodeProto, position: int) -> Node:
         domain, op_type, overload, name = proto.domain, proto.op_type, proto.overload, proto.name
-        _require_text(domain, op_type, overload, name, *(attribute.name for attribute in proto.attribute))
+        _require_text(domain, op_type, overload, name)
         if not op_type:
             raise InvalidModel(f"node {name!r} has no op type")
         version = self.graph.opsets.get(standard_domain(domain))
         if version is None:
             raise InvalidModel(f"{op_type} node {name!r} is of the domain {domain!r}, which the model does not import")
-        if proto.device_configurations or any(attribute.ref_attr_name for attribute in proto.attribute):
-            version = None  # hands off what is tied to devices, or depends on the caller
+        # Hands off what is tied to devices, or depends on the caller.
+        version = None if proto.device_configurations else version
+        for attribute in proto.attribute:
+            _require_text(attribute.name)
+            version = None if attribute.ref_attr_name else version
         node = Node(find_operator(domain, op_type, version, overload), (), {})
         node.name, node.source, node.position = name, proto, position
         node.outputs = [self.define(output, node) if output else ABSENT for output in proto.output]

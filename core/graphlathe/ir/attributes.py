@@ -58,6 +58,8 @@ def store_attribute(proto: AttributeProto, name: str, value: Any) -> None:
 
 def attribute_key(value: Any) -> Hashable:
     """Equal keys mean equal attributes. Floats compare by their bits, which tells 0.0 from -0.0."""
+    if isinstance(value, int):
+        return value
     if isinstance(value, float):
         return "float", struct.pack("d", value)
     if isinstance(value, AttributeProto):

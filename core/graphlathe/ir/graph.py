@@ -82,8 +82,11 @@ class Value:
         return user if len(self.users) == 1 and (user := next(iter(self.users))).op in ops else None
 
     def replace_with(self, other: Value) -> None:
+        is_alike = self.dtype == other.dtype and self.shape == other.shape and self.container is other.container
+        is_alike = is_alike and self.const is other.const and (self.const is not None or self.items is other.items)
         for user, count in self.users.items():
             user.swap_input(self, other)
+            user.inferred = user.inferred if is_alike else None
             if other is not ABSENT:
                 other.users[user] = other.users.get(user, 0) + count
         self.users = {}
@@ -129,15 +132,15 @@ class Node:
         self.position = 0
         """Where it would like to stand when the graph is sorted."""
         self.key: Hashable = None
-        """What an equal node would also have."""
-        self.inferred: tuple[int, Sequence[Any]] | None = None
-        """When inference last saw it, and what it found, as long as nothing about its inputs has changed."""
+        """What an equal node would also have, once the builder has looked at it."""
+        self.inferred: tuple[float, Sequence[Any]] | None = None
+        """Until when its inference is current, and what that found. None once something about its inputs changes."""
         self.set_inputs(inputs)
 
     def set_inputs(self, inputs: Sequence[Value]) -> None:
         for value in self.inputs:
             value.users.pop(self, None)
-        self.inputs, self.inferred = list(inputs), None
+        self.inputs, self.key, self.inferred = list(inputs), None, None
         self._slots: dict[Value, list[int]] | None = None
         for value in inputs:
             if value is not ABSENT:
@@ -145,7 +148,7 @@ class Node:
 
     def swap_input(self, old: Value, new: Value) -> None:
         """Leaves the use lists to the caller."""
-        self.inferred = None
+        self.key = None
         if len(self.inputs) < _MANY_INPUTS:
             self.inputs = [new if value is old else value for value in self.inputs]
             return

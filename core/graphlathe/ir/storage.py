@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 _CHUNK_BYTES = 1 << 21
-_BLOCK = 64
+_BLOCK, _PADDING = 64, 16
 
 
 class Span(NamedTuple):
@@ -70,13 +70,17 @@ Unread: TypeAlias = Span | Flipped
 
 
 def transposed(x: Array, perm: list[int] | None = None) -> Array:
-    """A transposed copy. numpy's own is several times slower on a large matrix, for lack of blocking."""
+    """Like `x.transpose`, but a large matrix is copied here, which numpy does several times slower."""
     view = x.transpose(perm)
-    if x.ndim != 2 or view.flags.c_contiguous:
+    if x.ndim != 2 or view.flags.c_contiguous or min(x.shape) < _BLOCK:
         return view
     result = np.empty(view.shape, x.dtype)
+    # Rows of a round length compete for the same cache lines, so a few at a time go through a wider buffer.
+    buffer = np.empty((_BLOCK, x.shape[1] + _PADDING), x.dtype)[:, :-_PADDING]
     for row in range(0, len(x), _BLOCK):
-        result[:, row : row + _BLOCK] = x[row : row + _BLOCK].T
+        block = buffer[: len(x) - row]
+        block[:] = x[row : row + _BLOCK]
+        result[:, row : row + _BLOCK] = block.T
     return result
 
 

@@ -26,7 +26,7 @@ def _refresh(node: Node, editor: Editor) -> None:
     """Bring up to date what the node's bodies know of the outside."""
     if PRUNE_CAPTURES in editor.context.enabled:
         prune_captures(node, editor)
-    editor.context.inference.node(node)
+    editor.context.inference.bodies(node)
     note_sharing(node)
 
 
@@ -53,7 +53,7 @@ class Bodies:
                 body for name in names if self._visit(body := node.attrs[name], f" in {name} of {node}{place}", context)
             ]
             if changed:
-                context.inference.node(node)
+                context.inference.bodies(node)
                 for body in changed:
                     copy_results(body)
                 _refresh(node, editor)

@@ -8,10 +8,10 @@ from graphlathe.task import Limits
 
 
 def check_node_count(skeleton: Skeleton, limits: Limits) -> None:
-    count = sum(len(graph.node) for graph in graphs_in(skeleton.proto)) + sum(
-        len(f.node) for f in skeleton.proto.functions
-    )
-    limits.check("max_nodes", count, "the model's nodes")
+    if skeleton.path.stat().st_size > limits.max_nodes:  # no node takes less than a byte
+        count = sum(len(graph.node) for graph in graphs_in(skeleton.proto))
+        count += sum(len(function.node) for function in skeleton.proto.functions)
+        limits.check("max_nodes", count, "the model's nodes")
 
 
 def check_nesting(model: Model, limits: Limits) -> None:

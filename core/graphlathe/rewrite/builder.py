@@ -28,6 +28,7 @@ Operand = Value | Array | float | Sequence[int]
 class Builder(Editor):
     def __init__(self, graph: Graph, context: Context) -> None:
         super().__init__(graph, context)
+        self._twins: dict[Hashable, Node] = {}
         self.steps: list[str] = []
         """The insert-time steps taken since the driver last counted them."""
         self.further: dict[Value, Value] = {}
@@ -156,15 +157,19 @@ class Builder(Editor):
 
     def _twin(self, node: Node) -> Node | None:
         """An earlier node that computes the same. Without one, this node is listed for later ones to find."""
-        if node.key is None or node.inferred is None:
-            self.unlist(node)
+        if node.key is None or node.bodies or not node.operator.schema:  # bodies and calls change in place
+            node.key = None
             if node.op in _NEVER_MERGED or MERGE_TWINS not in self.context.enabled:
                 return None
             if not is_pure(node, self.context.model) or holds_kept_values(node):
                 return None
             node.key = _key_of(node)
-        twin = self.twins.setdefault(node.key, node)
-        return None if twin is node else twin
+        twin = self._twins.setdefault(node.key, node)
+        if twin is not node:
+            if twin.key == node.key:  # or else it has changed or gone since
+                return twin
+            self._twins[node.key] = node
+        return None
 
 
 def _key_of(node: Node) -> Hashable:
@@ -173,10 +178,11 @@ def _key_of(node: Node) -> Hashable:
         inputs = inputs[:-1]
     defaults = node.operator.defaults
     attrs = defaults | node.attrs if defaults else node.attrs
+    key_of = _attribute_key if node.bodies else attribute_key
     return (
         node.operator,
         frozenset(inputs) if node.op in COMMUTATIVE else tuple(inputs),
-        frozenset([(name, _attribute_key(value)) for name, value in attrs.items()]) if attrs else None,
+        frozenset([(name, key_of(value)) for name, value in attrs.items()]) if attrs else None,
         tuple(map(bool, node.outputs)),
     )
 

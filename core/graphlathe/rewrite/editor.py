@@ -18,7 +18,6 @@ class Editor:
         self.graph, self.context = graph, context
         self.position = 0
         """Where new nodes go: the position of the node being rewritten."""
-        self.twins: dict[object, Node] = {}
         self.constants: dict[Tensor, Value] = {}
         self._worklist: list[tuple[int, int, Node]] = []
         self._queued: set[Node] = set()
@@ -56,23 +55,16 @@ class Editor:
                 new.producer.name, new.producer.source = old.producer.name, old.producer.source
         if new.producer and new.shape is None:
             new.dtype, new.shape = new.dtype or old.dtype, old.shape
-        spread(new, old.sensitivity)
-        for user in old.users:
-            self.unlist(user)
+        if old.sensitivity:
+            spread(new, old.sensitivity)
         self.queue(old.users)
         old.replace_with(new)
         self.release([old])
 
     def set_inputs(self, node: Node, inputs: list[Value]) -> None:
         self.release(node.inputs)
-        self.unlist(node)
         node.set_inputs(inputs)
         self.queue([node])
-
-    def unlist(self, node: Node) -> None:
-        if self.twins.get(node.key) is node:
-            del self.twins[node.key]
-        node.key = None
 
     def release(self, values: Iterable[Value]) -> None:
         """Note values that may have lost their last reader. They stay until `sweep`, so a rule can still use them."""
@@ -108,7 +100,6 @@ class Editor:
 
     def erase(self, node: Node) -> None:
         self.release(node.inputs)
-        self.unlist(node)
         self.graph.remove([node])
 
 

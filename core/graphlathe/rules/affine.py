@@ -103,7 +103,7 @@ def fold_into_later_conv(node: Node, build: Builder) -> Value | None:
     new_weight = scaled(grouped, scale, weight.dtype)
     carried = (grouped * shift).sum((2, 3)).reshape(-1)
     new_bias = narrowed(carried + (wide(bias) if bias else 0), weight.dtype)
-    if new_weight is None or new_bias is None or not np.isfinite(carried).all():  # (x + t)·∞ is not x·∞ + t·∞
+    if new_weight is None or new_bias is None:
         return None
     x = _viewed(build, source.x, views)
     return build.like(node, x, new_weight.reshape(weight.const.shape), new_bias if bias or source.shifts else ABSENT)
@@ -126,7 +126,7 @@ def fold_into_later_matmul(node: Node, build: Builder) -> Value | None:
         np.broadcast_to(shift, len(matrix)) @ matrix * (node.attr("alpha") or 1) if source.shifts else np.zeros(())
     )
     offset = narrowed(carried, weight.dtype)
-    if new_weight is None or offset is None or not np.isfinite(carried).all() or node.attr("alpha") == 0:
+    if new_weight is None or offset is None or node.attr("alpha") == 0:
         return None
     result = build.like(node, _viewed(build, source.x, views), new_weight.T if node.attr("transB") else new_weight)
     return build.op("Add", result, offset) if source.shifts else result  # this joins b next

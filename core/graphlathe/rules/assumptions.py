@@ -5,6 +5,7 @@ ASSUMPTIONS = {
         "the batch, the query and all keys together are never empty, which onnxruntime's Attention refuses, "
         "and queries, keys and values are finite"
     ),
+    "fuse_log_softmax": "no probability is so small that it rounds to zero, where LogSoftmax stays finite",
     "fuse_lp_normalization": (
         "a vector that is normalized is all zeros, which stay zeros, or has a finite norm above 1e-12"
     ),

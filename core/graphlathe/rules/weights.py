@@ -126,8 +126,8 @@ def scaled(weight: Array, scale: Array, dtype: int) -> Array | None:
 
 
 def narrowed(array: Array, dtype: int) -> Array | None:
-    """Computed numbers in their type. An infinity among their terms may have turned them into NaN."""
-    return None if np.isnan(array).any() else scaled(np.asarray(array), _ONE, dtype)
+    """Computed numbers in their type. None if one is not finite, since (x + t)·∞ is not x·∞ + t·∞."""
+    return scaled(np.asarray(array), _ONE, dtype) if np.isfinite(array).all() else None
 
 
 def may_rewrite(build: Builder, weight: Value, readers: Iterable[Node]) -> bool:

@@ -1,0 +1,58 @@
+"""The differences that are no fault. docs/results.md lists them."""
+
+import numpy as np
+
+from fuzzing.reference import operands_of, results_of
+
+
+def is_close(want, got, tolerance):
+    if want.shape != got.shape or want.dtype != got.dtype or want.dtype.kind != "f":
+        return want.dtype == got.dtype and np.array_equal(want, got)
+    if not tolerance:  # which tells the zeros apart
+        return np.array_equal(want, got, equal_nan=True) and (np.signbit(want) == np.signbit(got))[want == 0].all()
+    sizes = np.abs(want[np.isfinite(want)].astype(np.float64))
+    return np.allclose(got, want, rtol=tolerance, atol=tolerance * max(1, sizes.max(initial=0)), equal_nan=True)
+
+
+def is_chaotic(proto, run, position, wanted, is_half):
+    """Whether the original itself gives another result when its inputs move by a few units in the last place."""
+    nudges = (2e-3, -2e-3) if is_half else (1e-6, -1e-6, 3e-7)
+    return not all(
+        is_close(wanted, results_of(proto, nudge)[run][1][position], 1e-2 if is_half else 5e-5) for nudge in nudges
+    )
+
+
+def _has_tiny_norm(node, x):
+    axis = next(attribute.i for attribute in node.attribute if attribute.name == "axis")
+    return (np.linalg.norm(x.astype(np.float64), axis=axis) <= 1.01e-12).any()
+
+
+def _underflows(node, x):
+    return x.size and np.ptp(x.astype(np.float64)) > -np.log(np.finfo(x.dtype).tiny)
+
+
+ASSUMING = {
+    "fuse_attention": ("Attention", lambda node, x: False),
+    "fuse_log_softmax": ("LogSoftmax", _underflows),
+    "fuse_lp_normalization": ("LpNormalization", _has_tiny_norm),
+}
+"""For each rule with an entry in the report's `assumptions`: its op, and which finite inputs that entry rules out."""
+
+
+def breaks_an_assumption(after, rules, feed):
+    checks = dict(ASSUMING[rule] for rule in rules & ASSUMING.keys())
+    return any(
+        not all(np.isfinite(array).all() for array in arrays[:3]) or checks[node.op_type](node, arrays[0])
+        for node, arrays in operands_of(after, list(checks), feed) or ()
+    )
+
+
+def had_a_wrong_size(before, after):
+    """Whether a size that a body declared was corrected. After zero trips, onnxruntime shapes a result by those."""
+
+    def sizes(graph):
+        bodies = [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
+        shapes = [info.type.tensor_type.shape.dim for body in bodies for info in body.output]
+        return {tuple(dim.dim_value for dim in shape) for shape in shapes}.union(*map(sizes, bodies))
+
+    return not sizes(after.graph) <= sizes(before.graph)
