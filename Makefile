@@ -29,15 +29,17 @@ openapi: $(VENV)/.runtime
 rules: $(VENV)/.runtime
 	$(BIN)/python docs/list_rules.py > docs/rules.md
 
-# Builds 14 real models, about 2 GB, and scores Graphlathe beside other optimizers. ARGS may name models.
+# Builds 14 real models, about 2 GB, and measures Graphlathe beside other optimizers. ARGS may name models.
+# Graphlathe is installed as they are, so that all start from compiled bytecode.
 BENCH ?= build/bench
-TOOLS ?= ours,onnxsim,onnxslim,onnxscript,ort-basic
-bench: $(VENV)/.runtime
-	test -d $(BENCH)/venv || $(PYTHON) -m venv $(BENCH)/venv
-	$(BENCH)/venv/bin/pip install --quiet -c requirements.txt -r benchmarks/requirements.txt onnxruntime
-	$(BENCH)/venv/bin/python benchmarks/make_corpus.py $(BENCH)/corpus $(ARGS)
-	$(BENCH)/venv/bin/python benchmarks/score.py $(BENCH)/corpus $(ARGS) --tools $(TOOLS) --latency \
-		--baseline benchmarks/baseline.json --ours '$(BIN)/graphlathe optimize {source} {target} $(OPTIONS)'
+bench:
+	test -d $(BENCH)/builder || $(PYTHON) -m venv $(BENCH)/builder
+	$(BENCH)/builder/bin/pip install --quiet -c requirements.txt -r benchmarks/requirements-corpus.txt
+	$(BENCH)/builder/bin/python benchmarks/make_corpus.py $(BENCH)/corpus $(ARGS)
+	test -d $(BENCH)/tools || $(PYTHON) -m venv $(BENCH)/tools
+	$(BENCH)/tools/bin/pip install --quiet -r requirements.txt -r benchmarks/requirements.txt .
+	$(BENCH)/tools/bin/python benchmarks/compare.py $(BENCH)/corpus $(BENCH)/results.json $(ARGS)
+	$(BENCH)/tools/bin/python benchmarks/summary.py $(BENCH)/results.json $(BENCH)/chart.svg
 
 # After a change to the dependencies in pyproject.toml. ARGS=--upgrade moves every pin.
 COMPILE := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --quiet --no-annotate \
