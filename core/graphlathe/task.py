@@ -40,4 +40,6 @@ class Task:
     """Whether external data may be a symlink that leaves the model's folder. Never for uploads."""
     custom_op_library: Path | None = None
     limits: Limits = UNLIMITED
+    needs_digests: bool = True
+    """False if nobody will see the report's `sha256`, which takes longer than all else on a large model."""
     id: str = field(default_factory=lambda: secrets.token_hex(16))

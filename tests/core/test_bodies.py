@@ -167,3 +167,27 @@ def test_a_stale_size_in_a_body_does_not_keep_the_result_from_loading():
     nodes = "both = Abs(sizes) a, b = Split <axis = 1> (x, both) y = " + loop("s2 = Add(s, a)", "n, go, a")
     proto = parse(graph(nodes, "float[?,?] y"), sizes=[2, 1], **WEIGHTS)
     assert_equivalent(proto, optimize(proto)[0], trips(0, 2))
+
+
+@pytest.mark.parametrize(
+    "hiding",
+    [
+        "parts = SplitToSequence <axis = 1> (x, two) part = SequenceAt(parts, zero)",
+        "s = Shape(x) t = Add(s, widths) u = Sub(t, s) part = Slice(x, zeros, u)",
+    ],
+)
+def test_a_branch_that_can_only_fail_does_not_keep_the_result_from_loading(hiding):
+    proto = parse(
+        f"""(float[2,3] x, bool flag) => (float[?,?] y) {{ {hiding}
+        y = If(flag) <then_branch = a () => (float[?,?] r) {{ r = MatMul(part, w) }},
+                      else_branch = b () => (float[?,?] r) {{ r = Exp(part) }}> }}""",
+        two=2,
+        zero=0,
+        zeros=[0, 0],
+        widths=[2, 2],
+        w=np.ones((3, 4), "f"),
+    )
+    after, report = optimize(proto)
+    assert_equivalent(proto, after, [{"x": np.ones((2, 3), "f"), "flag": np.array(False)}])
+    assert report.validation.status == "off"
+    assert report.validation.dropped_rules

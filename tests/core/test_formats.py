@@ -1,4 +1,5 @@
 import codecs
+import hashlib
 import io
 import pickle
 import zipfile
@@ -10,7 +11,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import graphlathe
+from graphlathe import Options, pipeline
 from graphlathe.formats import wire
+from graphlathe.task import Task
 from graphs import assert_equivalent, model, ops, optimize, parse
 
 TEXT = '<ir_version: 8, opset_import: ["": 18]>\ng (float[N] x) => (float[N] y) {\n t = Identity(x)\n y = Relu(t)\n}\n'
@@ -104,6 +107,26 @@ def test_a_large_transposed_weight_is_written_right_and_found_equal_to_its_twin(
     after, _ = optimize(parse(text, w=weight, twin=weight.T), **options)
     [stored] = after.graph.initializer
     np.testing.assert_array_equal(numpy_helper.to_array(stored), weight.T)
+
+
+@pytest.mark.parametrize("has_sendfile", [True, False])
+def test_a_file_is_the_same_with_and_without_its_digest(tmp_path, monkeypatch, has_sendfile):
+    def refuse(*_):
+        raise OSError("not a socket")  # as on macOS
+
+    if not has_sendfile:
+        monkeypatch.setattr("os.sendfile", refuse)
+    monkeypatch.setattr("graphlathe.formats.copying._LARGEST_AHEAD", 100_000)
+    products = [f"x @ Transpose(rand({rows}, 300))" for rows in (70, 200, 71, 72, 73)]
+    proto = model(f"[{', '.join(products)}, x @ rand(300, 9)]", x="float[N,300]")
+    onnx.save(proto, source := tmp_path / "in.onnx")
+    contents = []
+    for needs_digests in (False, True):
+        [file] = pipeline.run(Task(source, tmp_path, Options(skip=["siblings"]), needs_digests=needs_digests)).files
+        contents.append((tmp_path / file.name).read_bytes())
+    assert contents[0] == contents[1]
+    assert hashlib.sha256(contents[0]).hexdigest() == file.sha256
+    assert_equivalent(proto, onnx.load_from_string(contents[0]))
 
 
 @pytest.mark.parametrize("sizes", [(300, 300), (1, 599), (599, 1), (1,) * 600])

@@ -1,5 +1,7 @@
 """The differences that are no fault. docs/results.md lists them."""
 
+import re
+
 import numpy as np
 
 from fuzzing.reference import operands_of, results_of
@@ -12,6 +14,13 @@ def is_close(want, got, tolerance):
         return np.array_equal(want, got, equal_nan=True) and (np.signbit(want) == np.signbit(got))[want == 0].all()
     sizes = np.abs(want[np.isfinite(want)].astype(np.float64))
     return np.allclose(got, want, rtol=tolerance, atol=tolerance * max(1, sizes.max(initial=0)), equal_nan=True)
+
+
+def tolerance_for_position(text):
+    """onnxruntime's vector and scalar code for some ops differ in the last bits, so an element's position matters."""
+    if re.search(r"= (Acos|Asin|Atan|Celu|Cos|Elu|Log|Mish|Selu|Sin|Softplus) ", text):
+        return 1e-6
+    return 1e-14 if "double" in text and re.search(r"= (Exp|Sigmoid|Tanh) ", text) else 0
 
 
 def is_chaotic(proto, run, position, wanted, is_half):

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import onnx
 
-from fuzzing.excuses import breaks_an_assumption, had_a_wrong_size, is_chaotic, is_close
+from fuzzing.excuses import breaks_an_assumption, had_a_wrong_size, is_chaotic, is_close, tolerance_for_position
 from fuzzing.reference import results_of, run_all
 from graphlathe.rewrite.registry import REWRITES
 from graphs import fired, optimize
@@ -57,5 +57,4 @@ def tolerance_for(proto, rules):
         return 2e-2, True
     if not all(REWRITES[name].exact for name in rules):
         return 1e-4, False
-    # Its vector and scalar code for Exp of doubles differ in the last bit, so an element's position matters.
-    return 1e-14 if "Exp (" in text and "double" in text else 0, False
+    return tolerance_for_position(text), False

@@ -57,6 +57,11 @@ class Inference:
                 user.inferred = None
         return changed
 
+    def has_broken_node(self) -> bool:
+        """Whether a node would fail if it ran. onnxruntime refuses a model in which it can see that."""
+        graphs = self.model.graphs() if self.contradictions else ()
+        return any(node.op == BROKEN for graph in graphs for node in graph.nodes)
+
     def bodies(self, node: Node) -> None:
         """For a node whose bodies have changed."""
         node.inferred = None

@@ -1,11 +1,7 @@
-"""Writing a model, with its weights copied from file to file."""
+"""Laying a model out as files, with its weights left where they lie until they are written."""
 
-import hashlib
 import io
 import secrets
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +9,7 @@ from onnx import ModelProto, TensorProto
 
 from graphlathe.errors import InvalidOption
 from graphlathe.formats import wire
+from graphlathe.formats.copying import write_file
 from graphlathe.formats.encoder import Encoder
 from graphlathe.formats.skeleton import Skeleton, refer
 from graphlathe.ir import Model, Scratch, Span, Tensor
@@ -22,7 +19,6 @@ from graphlathe.report import ResultFile
 _PROTOBUF_LIMIT = 2**31 - 1
 _RAW_DATA = 9
 _ALIGNMENT, _PAGE, _MAPPED_BYTES = 64, 4096, 1 << 20
-_BLOCK_BYTES, _BLOCKS_AHEAD = 1 << 18, 3
 
 
 @dataclass
@@ -35,8 +31,9 @@ class Layout:
     def size(self) -> int:
         return sum(map(wire.length_of, self.files.values()))
 
-    def write(self, folder: Path) -> list[ResultFile]:
-        return [_write_file(folder / name, pieces) for name, pieces in self.files.items()]
+    def write(self, folder: Path, *, digests: bool = False) -> list[ResultFile]:
+        """Without `digests`, each `sha256` is empty."""
+        return [write_file(folder / name, pieces, digests) for name, pieces in self.files.items()]
 
 
 def lay_out(model: Model, name: str, external_data: str = "auto") -> Layout:
@@ -115,32 +112,3 @@ def _one_file(model: Model) -> list[wire.Piece]:
         return [skeleton[start:end]]
 
     return scanner.replace_large_tensors(len(skeleton), splice) if tensors else [skeleton]
-
-
-def _write_file(path: Path, pieces: list[wire.Piece]) -> ResultFile:
-    digest, hashing = hashlib.sha256(), deque[Future[None]]()
-    # Hashing takes longer than copying, so it gets a thread.
-    with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
-        for block in _blocks(pieces):
-            hashing.append(hasher.submit(digest.update, block))
-            file.write(block)
-            if len(hashing) > _BLOCKS_AHEAD:
-                hashing.popleft().result()
-    return ResultFile(name=path.name, bytes=wire.length_of(pieces), sha256=digest.hexdigest())
-
-
-def _blocks(pieces: list[wire.Piece]) -> Iterator[bytes | memoryview]:
-    """The content, with short pieces joined."""
-    short: list[bytes | memoryview] = []
-    size = 0
-    for piece in pieces:
-        for chunk in [piece] if isinstance(piece, bytes) else piece.chunks():
-            if short and size + len(chunk) > _BLOCK_BYTES:
-                yield b"".join(short)
-                short, size = [], 0
-            if len(chunk) > _BLOCK_BYTES:
-                yield chunk
-            else:
-                short.append(chunk)
-                size += len(chunk)
-    yield b"".join(short)

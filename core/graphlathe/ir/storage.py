@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 _CHUNK_BYTES = 1 << 21
-_BLOCK, _PADDING = 64, 16
+_SMALL_SIDE, _BLOCK, _PADDING = 64, 256, 16
 
 
 class Span(NamedTuple):
@@ -72,11 +72,11 @@ Unread: TypeAlias = Span | Flipped
 def transposed(x: Array, perm: list[int] | None = None) -> Array:
     """Like `x.transpose`, but a large matrix is copied here, which numpy does several times slower."""
     view = x.transpose(perm)
-    if x.ndim != 2 or view.flags.c_contiguous or min(x.shape) < _BLOCK:
+    if x.ndim != 2 or view.flags.c_contiguous or min(x.shape) < _SMALL_SIDE:
         return view
     result = np.empty(view.shape, x.dtype)
     # Rows of a round length compete for the same cache lines, so a few at a time go through a wider buffer.
-    buffer = np.empty((_BLOCK, x.shape[1] + _PADDING), x.dtype)[:, :-_PADDING]
+    buffer = np.empty((min(_BLOCK, len(x)), x.shape[1] + _PADDING), x.dtype)[:, :-_PADDING]
     for row in range(0, len(x), _BLOCK):
         block = buffer[: len(x) - row]
         block[:] = x[row : row + _BLOCK]

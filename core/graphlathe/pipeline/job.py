@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 
 from graphlathe import __version__
+from graphlathe.formats.skeleton import scan
 from graphlathe.formats.writer import Layout, lay_out
 from graphlathe.ir import Model, Scratch
 from graphlathe.options import Options
@@ -28,6 +29,7 @@ from graphlathe.rewrite.registry import RETIRED, REWRITES, select
 from graphlathe.rules.assumptions import ASSUMPTIONS
 from graphlathe.task import Task
 from graphlathe.validation.blame import rules_at_fault
+from graphlathe.validation.runner import RunFailed, Runnable
 
 _GROWTH_BYTES, _GROWTH_SHARE = 1 << 16, 0.01
 
@@ -98,6 +100,8 @@ class Job:
             output = make_output(optimized.prepared, optimized.layout, self.options, self.scratch)
         folder, files = self._write(output.layout, "result")
         validation = self._check([folder / name for name in output.models], are_parts=bool(output.parts))
+        if self.reference is None and optimized.schedule.context.inference.has_broken_node():
+            faults += self._faults_on_loading(optimized.prepared.model)
         if faults:
             validation.status, validation.reason = "failed", faults[0]
         return Outcome(optimized, output, folder, files, validation)
@@ -114,7 +118,7 @@ class Job:
             schedule.optimize()
             if options.input_shapes or options.dims:
                 interface.fix_output_shapes(model)
-            if options.level != 0 and DECLARE_SHAPES in context.enabled:
+            if options.level != 0 and DECLARE_SHAPES in context.enabled and not context.inference.has_broken_node():
                 declare_shapes(model, context.enabled)
         with self.stage("write"):
             layout = lay_out(model, options.name, options.external_data)
@@ -127,13 +131,21 @@ class Job:
         folder = self.scratch.folder / place
         folder.mkdir(exist_ok=True)
         with self.stage("write"):
-            return folder, layout.write(folder)
+            return folder, layout.write(folder, digests=self.task.needs_digests)
 
     def _check(self, paths: list[Path], *, are_parts: bool = False) -> Validation:
         if self.reference is None:
             return Validation(status="off")
         with self.stage("validate"):
             return self.reference.check(paths, are_parts=are_parts)
+
+    def _faults_on_loading(self, model: Model) -> list[str]:
+        folder, [file, *_] = self._write(lay_out(model, self.options.name), "checkpoint")
+        try:
+            Runnable(scan(folder / file.name), self.task.custom_op_library).open()
+        except RunFailed as error:
+            return [f"onnxruntime refuses the result: {error}"] if self.original.loads() else []
+        return []
 
     def mend(self, failed: Outcome) -> Outcome:
         def attempt(dropped: frozenset[str]) -> tuple[bool, Collection[str]]:

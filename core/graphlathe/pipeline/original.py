@@ -34,12 +34,12 @@ class Original:
 
     def prepared(self, options: Options, *, lowered: bool = False) -> Prepared:
         model, self._unspent = self._unspent or read_model(self._scan(self.scratch)), None
-        return prepare(model, options, self._loads, lowered=lowered)
+        return prepare(model, options, self.loads, lowered=lowered)
 
     def runnable(self) -> Runnable:
         return Runnable(self._scan(), self.task.custom_op_library)
 
-    def _loads(self) -> bool:
+    def loads(self) -> bool:
         try:
             self.runnable().open()
         except RunFailed:

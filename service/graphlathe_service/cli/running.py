@@ -72,7 +72,15 @@ class Invocation:
         """Run the job in a hidden folder next to its destination, so that publishing is a rename."""
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the folder is removed
         with TemporaryDirectory(prefix=".graphlathe-", dir=beside) as name:
-            task = Task(self.source, Path(name), options, self.samples, True, self.custom_op_library)
+            task = Task(
+                source=self.source,
+                folder=Path(name),
+                options=options,
+                samples=self.samples,
+                trusted=True,
+                custom_op_library=self.custom_op_library,
+                needs_digests=self.report_path is not None,
+            )
             try:
                 report = _run_on(self.server, task) if self.server else _run(task)
             except ValidationFailed as error:

@@ -12,13 +12,14 @@ from graphlathe_service.jobs.job import Job, JobFolder
 class Fingerprint:
     """Hashes the uploads while they are written, so that no file is read again."""
 
-    def __init__(self, folder: JobFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: JobFolder, *, is_needed: bool) -> None:
+        self._folder, self.is_needed = folder, is_needed
         self._hashes = defaultdict[str, "hashlib._Hash"](hashlib.sha256)
 
     def write(self, file: BinaryIO, chunk: bytes | memoryview) -> None:
         file.write(chunk)
-        self._hashes[file.name].update(chunk)
+        if self.is_needed:
+            self._hashes[file.name].update(chunk)
 
     def key(self, job: Job, versions: dict[str, str]) -> str:
         digests = sorted((self._role(Path(path)), digest.hexdigest()) for path, digest in self._hashes.items())

@@ -43,10 +43,10 @@ class JobManager:
         with _full_disk_explained():
             folder = self.store.create()
             try:
-                fingerprint = Fingerprint(folder)
+                fingerprint = Fingerprint(folder, is_needed=self.settings.cache and command != "inspect")
                 options = (await receive(folder, fingerprint)).model_dump(mode="json", exclude_unset=True)
                 job = Job(id=folder.id, command=command, options=options)
-                if self.settings.cache and command != "inspect":
+                if fingerprint.is_needed:
                     job.cache_key = fingerprint.key(job, self.library.versions)
                     if copy := await asyncio.to_thread(self._from_cache, job, job.cache_key):
                         self._announce(copy)
