@@ -191,3 +191,18 @@ def test_a_branch_that_can_only_fail_does_not_keep_the_result_from_loading(hidin
     assert_equivalent(proto, after, [{"x": np.ones((2, 3), "f"), "flag": np.array(False)}])
     assert report.validation.status == "off"
     assert report.validation.dropped_rules
+
+
+def test_a_size_that_a_branch_wrongly_declares_does_not_make_the_runtime_share_a_buffer():
+    proto = parse(
+        """(float[N,3] x, bool flag) => (float[?,?] y) { rest = Slice(x, one, nine)
+        wide = If(flag) <then_branch = a () => (float[?,?] r) { r = MatMul(rest, w) },
+                         else_branch = b () => (float[?,?] r) { r = Exp(rest) }>
+        p = If(flag) <then_branch = c () => (float[?,3] u) { u = Exp(wide) },
+                      else_branch = d () => (float[?,3] u) { u = Tanh(wide) }>
+        y = Abs(p) }""",
+        one=[1],
+        nine=[9],
+        w=np.ones((3, 4), "f"),
+    )
+    assert_equivalent(proto, optimize(proto)[0], [{"x": np.ones((2, 3), "f"), "flag": np.array(True)}])

@@ -16,11 +16,14 @@ def is_close(want, got, tolerance):
     return np.allclose(got, want, rtol=tolerance, atol=tolerance * max(1, sizes.max(initial=0)), equal_nan=True)
 
 
-def tolerance_for_position(text):
-    """onnxruntime's vector and scalar code for some ops differ in the last bits, so an element's position matters."""
+def tolerance_for_exact_rules(text):
+    """onnxruntime's vector and scalar code for some ops differ in the last bits, so an element's position matters.
+    Its Where turns -0 into 0 on one side only."""
     if re.search(r"= (Acos|Asin|Atan|Celu|Cos|Elu|Log|Mish|Selu|Sin|Softplus) ", text):
         return 1e-6
-    return 1e-14 if "double" in text and re.search(r"= (Exp|Sigmoid|Tanh) ", text) else 0
+    if "double" in text and re.search(r"= (Exp|Sigmoid|Tanh) ", text):
+        return 1e-14
+    return 1e-300 if "= Where " in text else 0
 
 
 def is_chaotic(proto, run, position, wanted, is_half):

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import onnx
 
-from fuzzing.excuses import breaks_an_assumption, had_a_wrong_size, is_chaotic, is_close, tolerance_for_position
+from fuzzing.excuses import breaks_an_assumption, had_a_wrong_size, is_chaotic, is_close, tolerance_for_exact_rules
 from fuzzing.reference import results_of, run_all
 from graphlathe.rewrite.registry import REWRITES
 from graphs import fired, optimize
@@ -57,4 +57,4 @@ def tolerance_for(proto, rules):
         return 2e-2, True
     if not all(REWRITES[name].exact for name in rules):
         return 1e-4, False
-    return tolerance_for_position(text), False
+    return tolerance_for_exact_rules(text), False

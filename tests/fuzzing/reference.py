@@ -42,9 +42,10 @@ def run(runner, feed, seconds):
     """A mutation may have made a Loop endless."""
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
+    if not seconds:
+        return runner.run(None, feed, options)
     alarm = threading.Timer(seconds, setattr, (options, "terminate", True))
-    if seconds:
-        alarm.start()
+    alarm.start()
     try:
         return runner.run(None, feed, options)
     finally:

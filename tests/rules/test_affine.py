@@ -1,3 +1,8 @@
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from graphs import model, optimize
 from rule_cases import checking, fires, stays
 
 IMAGE = "float[N,4,5,5]"
@@ -134,3 +139,11 @@ CASES = [
 ]
 
 test_affine = checking(CASES)
+
+
+@pytest.mark.parametrize("divisor", [8.0, 3.0])
+def test_a_large_weight_is_scaled_with_one_rounding(divisor):
+    before = model(f"x @ rand(3, 9000) / {divisor}")
+    [weight] = optimize(before)[0].graph.initializer
+    wanted = numpy_helper.to_array(before.graph.initializer[0]).astype("d") * (1 / divisor)
+    np.testing.assert_array_equal(numpy_helper.to_array(weight), wanted.astype("f"))

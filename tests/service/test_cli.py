@@ -122,11 +122,11 @@ def test_passes_are_one_a_line():
     assert {len(row) for row in rows.values()} == {6}
 
 
-def test_optimize_starts_without_the_servers_libraries():
-    done = run("-X importtime -m graphlathe_service optimize in.onnx out.onnx", [sys.executable])
+def test_optimize_starts_without_what_it_does_not_need():
+    done = run("-X importtime -m graphlathe_service optimize in.onnx out.onnx --validation off", [sys.executable])
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "onnx" in imported
-    assert not imported & {"fastapi", "starlette", "uvicorn", "rich", "psutil", "pydantic_settings"}
+    assert not imported & {"fastapi", "starlette", "uvicorn", "rich", "psutil", "pydantic_settings", "numpy.random"}
 
 
 def test_a_terminal_gets_a_table_and_names_cannot_steer_it():

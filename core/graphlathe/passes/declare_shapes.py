@@ -31,11 +31,13 @@ def declare_shapes(model: Model, enabled: frozenset[str]) -> None:
 
 
 def _correct_stale_ends(body: Graph) -> None:
-    """A wrong size that a body declares does no harm until the runtime knows better."""
+    """A wrong size that a body declares does no harm until the runtime knows better. A branch keeps only what is
+    proven. A loop keeps all that may be true, since it shapes the results after zero trips."""
     ends = [(value.declared, value) for value in body.inputs] + [(end.info, end.value) for end in body.outputs]
     for info, value in ends:
         pairs = zip((info and declared_shape(info.type)) or (), value.shape or (), strict=False)
-        if info and _is_inferred(value) and any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
+        is_wrong = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+        if info and _is_inferred(value) and (is_wrong or not body.inputs):
             store_type(info.type, value)
 
 

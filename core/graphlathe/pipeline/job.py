@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx
 import onnxruntime
@@ -21,7 +22,6 @@ from graphlathe.passes.prepare import Prepared
 from graphlathe.passes.schedule import Schedule
 from graphlathe.pipeline.original import Original
 from graphlathe.pipeline.output import Output, make_output
-from graphlathe.pipeline.reference import Reference
 from graphlathe.pipeline.stages import Stages
 from graphlathe.report import Report, ResultFile, Seconds, Validation
 from graphlathe.rewrite.context import Context
@@ -30,6 +30,9 @@ from graphlathe.rules.assumptions import ASSUMPTIONS
 from graphlathe.task import Task
 from graphlathe.validation.blame import rules_at_fault
 from graphlathe.validation.runner import RunFailed, Runnable
+
+if TYPE_CHECKING:
+    from graphlathe.pipeline.reference import Reference
 
 _GROWTH_BYTES, _GROWTH_SHARE = 1 << 16, 0.01
 
@@ -76,7 +79,9 @@ class Job:
         self.reference: Reference | None = None
         if self.options.validation != "off":
             with stage("validate"):
-                self.reference = Reference(self.original, self.options)
+                from graphlathe.pipeline import reference  # a command that needs none starts faster
+
+                self.reference = reference.Reference(self.original, self.options)
             if self.options.trust_dim_names and (name := self.reference.validator.contradicted_dim_name):
                 self.options = self.options.model_copy(update={"trust_dim_names": False})
                 self.assumptions.append(f"dim names are not trusted: {name} has two sizes in one validation input")

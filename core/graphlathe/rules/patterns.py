@@ -8,7 +8,7 @@ from graphlathe.analysis.kernels import fill_value
 from graphlathe.analysis.op_kinds import COMMUTATIVE
 from graphlathe.analysis.parameters import scalar
 from graphlathe.analysis.sensitivity import ZERO_SIGN
-from graphlathe.ir import Node, Value, dtypes
+from graphlathe.ir import Node, Tensor, Value, dtypes
 
 _MOST_UNIFORM = 1 << 22
 _DEEPEST_PRODUCT = 6
@@ -29,7 +29,7 @@ def uniform(value: Value) -> float | None:
         value = expand.inputs[0]
     if filler := value.made_by("ConstantOfShape"):
         array = fill_value(filler)
-    elif (tensor := value.const) and 0 < tensor.size <= _MOST_UNIFORM:
+    elif (tensor := value.const) and 0 < tensor.size <= _MOST_UNIFORM and _starts_uniform(tensor):
         array = tensor.array()
     else:
         return None
@@ -38,6 +38,14 @@ def uniform(value: Value) -> float | None:
     number: float = array.item(0)
     data = array.tobytes()
     return number if data[array.itemsize :] == data[: -array.itemsize] else None
+
+
+def _starts_uniform(tensor: Tensor) -> bool:
+    """Spares reading a whole weight."""
+    if tensor.dtype not in dtypes.NATIVE or tensor.nbytes < 16:
+        return True
+    start = tensor.excerpt(0, 16)
+    return start[:8] == start[8:]
 
 
 def same_shape(a: Value, b: Value) -> bool:

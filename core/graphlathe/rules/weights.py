@@ -14,6 +14,7 @@ from graphlathe.rules.patterns import leaves_shape, orders
 AFFINE_OPS = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
 _ONE, _ZERO = np.ones(()), np.zeros(())
 _MOST_COEFFICIENTS = 1 << 20
+_MANY = 1 << 14
 _EXTREME = 2.0**60
 _LARGEST_SHIFT = {dtypes.FLOAT16: 8, dtypes.FLOAT: 256, dtypes.DOUBLE: 1 << 16}
 
@@ -113,9 +114,13 @@ def _batch_norm(node: Node) -> Affine | None:
 def scaled(weight: Array, scale: Array, dtype: int) -> Array | None:
     """weight·scale, rounded once. None if it overflows, flushes to zero, or keeps few digits in its type."""
     result = np.empty(np.broadcast_shapes(weight.shape, scale.shape), dtypes.to_numpy(dtype))
+    is_large_float = weight.size > _MANY and weight.dtype == result.dtype == np.float32
     try:
         with np.errstate(over="raise", under="raise", invalid="ignore"):
-            np.multiply(weight, scale, out=result, dtype=np.float64, casting="same_kind")
+            if is_large_float and ((narrow := scale.astype(np.float32)) == scale).all():
+                np.multiply(weight, narrow, out=result)  # the same bits, several times faster
+            else:
+                np.multiply(weight, scale, out=result, dtype=np.float64, casting="same_kind")
     except FloatingPointError:
         with np.errstate(all="ignore"):
             np.multiply(weight, scale, out=result, dtype=np.float64, casting="same_kind")

@@ -1,5 +1,6 @@
 """What the commands that run a job have in common."""
 
+import atexit
 import gc
 import os
 import signal
@@ -121,4 +122,5 @@ def _run(task: Task) -> Report:
 
         gc.freeze()
         gc.enable()
+        atexit.register(gc.freeze)  # or else the interpreter scans it all once more on its way out
         return pipeline.run(task, note_progress)
