@@ -21,11 +21,12 @@ class Limits:
 
     def check(self, name: str, amount: int, what: str) -> None:
         if amount > (limit := getattr(self, name)):
-            raise TooLarge(f"{what}: {amount:,} is over the limit of {limit:,} (GRAPHLATHE_{name.upper()})")
+            setting = "" if self is LOCAL_LIMITS else f" (GRAPHLATHE_{name.upper()})"
+            raise TooLarge(f"{what}: {amount:,} is over the limit of {limit:,}{setting}")
 
 
-UNLIMITED = Limits(sys.maxsize, sys.maxsize, max_nesting_depth=100, max_validation_size=1 << 36)
-"""For the command line and Python, whose user owns the machine."""
+LOCAL_LIMITS = Limits(sys.maxsize, sys.maxsize, max_nesting_depth=100, max_validation_size=1 << 36)
+"""For the command line and Python, whose user owns the machine. They only stop what would exhaust it."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Task:
     trusted: bool = False
     """Whether external data may be a symlink that leaves the model's folder. Never for uploads."""
     custom_op_library: Path | None = None
-    limits: Limits = UNLIMITED
+    limits: Limits = LOCAL_LIMITS
     needs_digests: bool = True
     """False if nobody will see the report's `sha256`, which takes longer than all else on a large model."""
     id: str = field(default_factory=lambda: secrets.token_hex(16))

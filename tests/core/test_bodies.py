@@ -176,7 +176,8 @@ def test_a_stale_size_in_a_body_does_not_keep_the_result_from_loading():
         "s = Shape(x) t = Add(s, widths) u = Sub(t, s) part = Slice(x, zeros, u)",
     ],
 )
-def test_a_branch_that_can_only_fail_does_not_keep_the_result_from_loading(hiding):
+@pytest.mark.parametrize("status", ["off", "unverified"])
+def test_a_branch_that_can_only_fail_does_not_keep_the_result_from_loading(hiding, status):
     proto = parse(
         f"""(float[2,3] x, bool flag) => (float[?,?] y) {{ {hiding}
         y = If(flag) <then_branch = a () => (float[?,?] r) {{ r = MatMul(part, w) }},
@@ -187,9 +188,10 @@ def test_a_branch_that_can_only_fail_does_not_keep_the_result_from_loading(hidin
         widths=[2, 2],
         w=np.ones((3, 4), "f"),
     )
-    after, report = optimize(proto)
-    assert_equivalent(proto, after, [{"x": np.ones((2, 3), "f"), "flag": np.array(False)}])
-    assert report.validation.status == "off"
+    rejected = {"x": np.ones((2, 3), "f"), "flag": np.array(True)}
+    after, report = optimize(proto, **({} if status == "off" else {"validation": "auto", "samples": rejected}))
+    assert_equivalent(proto, after, [rejected | {"flag": np.array(False)}])
+    assert report.validation.status == status
     assert report.validation.dropped_rules
 
 

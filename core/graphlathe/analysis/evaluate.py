@@ -4,7 +4,7 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from graphlathe.analysis import runtime
-from graphlathe.analysis.kernels import CORRECTLY_ROUNDED, INTEGER_ONLY, MOVEMENT, Kernel
+from graphlathe.analysis.numpy_ops import CORRECTLY_ROUNDED, INTEGER_ONLY, MOVEMENT, Kernel
 from graphlathe.analysis.op_kinds import RESHAPES
 from graphlathe.analysis.parameters import perm_of, static_shape
 from graphlathe.ir import Array, Node, Scratch, Tensor, dtypes

@@ -79,5 +79,5 @@ def _tensor_proto(tensor: Tensor) -> TensorProto:
     if isinstance(tensor.data, list):
         proto.string_data.extend(tensor.data)
     else:
-        proto.raw_data = tensor.data if isinstance(tensor.data, bytes) else tensor.data.read().tobytes()
+        proto.raw_data = bytes(tensor.raw())
     return proto

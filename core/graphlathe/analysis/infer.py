@@ -8,7 +8,7 @@ from onnx import SparseTensorProto
 from graphlathe.analysis import control_flow
 from graphlathe.analysis.fallback import UNTYPED, Typed, infer_with_onnx, without_shapes
 from graphlathe.analysis.items import HEAVIEST_DIM, follow_items
-from graphlathe.analysis.kernels import constant_tensor, fill_value
+from graphlathe.analysis.numpy_ops import constant_tensor, fill_value
 from graphlathe.analysis.parameters import ITEM_TYPES, vector
 from graphlathe.analysis.shapes import SHAPE_RULES
 from graphlathe.analysis.signature import Contradiction, check_signature, output_dtypes
@@ -16,11 +16,15 @@ from graphlathe.ir import Dim, Graph, Model, Node, Value, dtypes, order
 from graphlathe.ir.clone import instantiate
 from graphlathe.ir.declarations import declared_shape
 from graphlathe.ir.dim import Poly, assume_at_least, bounds, is_size_arithmetic, maximum, unknown, weight
+from graphlathe.ir.graph import Inferred
 
-BROKEN = "::broken"
+_BROKEN = "::broken"
 """The `op` of a node that would fail if it ran, so that no rule touches it. Its branch may never run."""
+_SETTLED = Inferred(math.inf, ())
 _NEED_ELEMENTS = ("Conv", "ConvInteger", "Reshape")
+"""These fail on some empty axes, which tells us that they are not empty."""
 _KEEP_DIMS = ("GlobalAveragePool", "ReduceMean", "Transpose", "Unsqueeze")
+"""Each dim of their result is 1 or one of the input's."""
 
 
 class Inference:
@@ -48,8 +52,8 @@ class Inference:
 
         A node that surely runs also teaches us about the inputs: sizes at which it would fail do not occur.
         """
-        changed = (node.inferred is None or node.inferred[0] < self._lessons) and self._infer(node)
-        if surely_runs and node.inferred and node.inferred[0] < math.inf and _learn(node, node.inferred[1]):
+        changed = (node.inferred is None or node.inferred.lessons < self._lessons) and self._infer(node)
+        if surely_runs and node.inferred and node.inferred is not _SETTLED and _learn(node, node.inferred.types):
             self._lessons += 1
             changed |= self._infer(node)
         for value in node.outputs if changed else ():
@@ -60,9 +64,9 @@ class Inference:
     def has_broken_node(self) -> bool:
         """Whether a node would fail if it ran. onnxruntime refuses a model in which it can see that."""
         graphs = self.model.graphs() if self.contradictions else ()
-        return any(node.op == BROKEN for graph in graphs for node in graph.nodes)
+        return any(node.is_broken for graph in graphs for node in graph.nodes)
 
-    def bodies(self, node: Node) -> None:
+    def anew(self, node: Node) -> None:
         """For a node whose bodies have changed."""
         node.inferred = None
         self.node(node)
@@ -72,13 +76,13 @@ class Inference:
         if node.op == "Constant" and (tensor := constant_tensor(node)):
             changed = node.output.const is None
             node.output.const, node.output.dtype, node.output.shape = tensor, tensor.dtype, tensor.shape
-            node.inferred = math.inf, ()
+            node.inferred = _SETTLED
             return changed
         try:
             types = self._types(node)
         except (Contradiction, IndexError, ValueError) as contradiction:  # lengths and ranks that do not fit
             self.contradictions[node] = str(contradiction)
-            node.op, node.inferred = BROKEN, None
+            node.op, node.inferred = _BROKEN, None
             return False
         changed = False
         for value, typed in zip(node.outputs, types, strict=True):
@@ -89,7 +93,7 @@ class Inference:
         if node.outputs and node.outputs[0].dtype in ITEM_TYPES:
             changed |= follow_items(node)
         if node.operator.schema:  # a function can change unseen
-            node.inferred = (math.inf if _needs_no_bounds(node) else self._lessons), types
+            node.inferred = _SETTLED if _needs_no_bounds(node) else Inferred(self._lessons, types)
         return changed
 
     def _types(self, node: Node) -> Sequence[Typed]:

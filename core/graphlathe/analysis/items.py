@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphlathe.analysis.evaluate import run_kernel
-from graphlathe.analysis.kernels import MOVEMENT
+from graphlathe.analysis.numpy_ops import MOVEMENT
 from graphlathe.analysis.parameters import MOST_ITEMS, items_of, reduced_axes, shape_window, static_shape
 from graphlathe.ir import Array, Dim, Node, Tensor, Value, dtypes
 from graphlathe.ir.dim import (

@@ -1,12 +1,12 @@
 """Getting the pieces of a file onto the disk, with little memory and on two cores."""
 
 import hashlib
+import io
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from functools import cache
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -48,20 +48,18 @@ def _transposed_ahead(pieces: list[Piece]) -> Iterator[Ready]:
 
 
 def _write(file: BinaryIO, pieces: Iterable[Ready]) -> None:
-    with ExitStack() as stack:
-        opened = cache(lambda path: stack.enter_context(path.open("rb")))
-        for piece in pieces:
-            if isinstance(piece, Span):
-                file.writelines(_copy_in_kernel(file, opened(piece.path), piece).chunks())
-            else:
-                file.write(piece)
+    for piece in pieces:
+        if isinstance(piece, Span):
+            file.writelines(_copy_in_kernel(file, piece).chunks())
+        else:
+            file.write(piece)
 
 
-def _copy_in_kernel(file: BinaryIO, source: BinaryIO, span: Span) -> Span:
+def _copy_in_kernel(file: BinaryIO, span: Span) -> Span:
     """Returns what is left, which is all of it where the system cannot do this."""
     file.flush()
     offset, end = span.offset, span.offset + span.length
-    with suppress(OSError):
+    with io.FileIO(span.path) as source, suppress(OSError, AttributeError):
         while offset < end and (count := os.sendfile(file.fileno(), source.fileno(), offset, end - offset)):
             offset += count
     return Span(span.path, offset, end - offset)

@@ -177,7 +177,7 @@ class Encoder:
             if isinstance(data, list):
                 proto.string_data.extend(data)
             elif is_small:
-                proto.raw_data = data if isinstance(data, bytes) else data.read().tobytes()
+                proto.raw_data = bytes(tensor.raw())
             else:
                 self.place(proto, tensor)
         if name is not None:

@@ -58,7 +58,7 @@ def _dumps(value: Any) -> str:
 
     def encoded(tensor: Tensor) -> str:
         assert not isinstance(tensor.data, list)
-        return base64.b64encode(tensor.data if isinstance(tensor.data, bytes) else tensor.data.read().data).decode()
+        return base64.b64encode(tensor.raw()).decode()
 
     return json.dumps(value, allow_nan=False, default=encoded)
 

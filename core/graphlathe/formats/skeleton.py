@@ -1,6 +1,7 @@
 """A model's skeleton: its protobuf message, with each large tensor reduced to a note of where its bytes lie."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -82,7 +83,7 @@ class Skeleton:
                 return self.lifted[int(entries[_LIFTED])]
             path, size = self._data_file(entries["location"], proto.name)
             offset = int(entries.get("offset") or 0)
-            length = int(entries.get("length") or dtypes.byte_size(proto.data_type, _count(proto)))
+            length = int(entries.get("length") or dtypes.byte_size(proto.data_type, math.prod(proto.dims)))
         except (KeyError, IndexError, TypeError, ValueError):
             raise InvalidModel(f"tensor {proto.name!r} does not say where its external data is") from None
         if offset < 0 or length < 0 or offset + length > size:
@@ -168,10 +169,6 @@ def scan(path: Path, *, folder: Path | None = None, trusted: bool = True, scratc
         except (wire.Malformed, DecodeError) as error:
             raise InvalidModel(f"the file is not an ONNX model: {error}") from None
     return skeleton
-
-
-def _count(proto: TensorProto) -> int:
-    return Tensor(proto.data_type, tuple(proto.dims), b"").size
 
 
 def _decode(proto: TensorProto) -> bytes:

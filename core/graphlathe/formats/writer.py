@@ -58,10 +58,8 @@ def as_skeleton(model: Model, scratch: Scratch) -> Skeleton:
     skeleton = Skeleton(ModelProto(), scratch.folder / "unwritten", scratch.folder, trusted=False)
 
     def place(proto: TensorProto, tensor: Tensor) -> None:
-        payload = _payload(tensor)
-        if not isinstance(payload, Span):
-            payload = scratch.spill(payload if isinstance(payload, bytes) else payload.read().data)
-        skeleton.lift(proto, payload, tensor.varints)
+        span = tensor.data if isinstance(tensor.data, Span) else scratch.spill(tensor.raw())
+        skeleton.lift(proto, span, tensor.varints)
 
     skeleton.proto = Encoder(model, place).encode()
     return skeleton

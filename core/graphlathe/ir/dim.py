@@ -15,6 +15,7 @@ MAX_SIZE = 10**9
 """No unknown dim is taken to be larger. Exporters assume the same when they slice up to 10⁹ or cast to int32."""
 
 # A model has few distinct dims, and asks the same about them at every node.
+# A remembered function whose answer rests on bounds must also be listed in `assume_at_least`.
 _remembered = lru_cache(1 << 12)
 
 _serials = itertools.count(1)

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TypeProto, ValueInfoProto
 
@@ -104,6 +104,12 @@ ABSENT: Value = _Absent()
 """An omitted optional input or output. It is the only false value, and never has users."""
 
 
+class Inferred(NamedTuple):
+    lessons: float
+    """How many bounds on sizes had been learnt by then, or infinity if no later one can tell more."""
+    types: Sequence[Any]
+
+
 class Node:
     __slots__ = (
         "_slots",
@@ -133,8 +139,8 @@ class Node:
         """Where it would like to stand when the graph is sorted."""
         self.key: Hashable = None
         """What an equal node would also have, once the builder has looked at it."""
-        self.inferred: tuple[float, Sequence[Any]] | None = None
-        """Until when its inference is current, and what that found. None once something about its inputs changes."""
+        self.inferred: Inferred | None = None
+        """None once something about its inputs changes."""
         self.set_inputs(inputs)
 
     def set_inputs(self, inputs: Sequence[Value]) -> None:
@@ -160,6 +166,11 @@ class Node:
         self._slots[new] += slots
         for slot in slots:
             self.inputs[slot] = new
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether inference found that it would fail if it ran. Its `op` then matches no rule."""
+        return self.op != self.operator.key
 
     @property
     def output(self) -> Value:

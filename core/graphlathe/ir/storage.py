@@ -54,7 +54,7 @@ class Flipped(NamedTuple):
 
     def read(self) -> Array:
         matrix = self.matrix.read().view(f"u{self.item_bytes}").reshape(self.rows, -1)
-        return transposed(matrix).reshape(-1).view(np.uint8)
+        return transposed_matrix(matrix).ravel().view(np.uint8)
 
     def excerpt(self, start: int, length: int) -> bytes:
         size, row_bytes = self.item_bytes, self.length // self.rows
@@ -69,12 +69,11 @@ class Flipped(NamedTuple):
 Unread: TypeAlias = Span | Flipped
 
 
-def transposed(x: Array, perm: list[int] | None = None) -> Array:
-    """Like `x.transpose`, but a large matrix is copied here, which numpy does several times slower."""
-    view = x.transpose(perm)
-    if x.ndim != 2 or view.flags.c_contiguous or min(x.shape) < _SMALL_SIDE:
-        return view
-    result = np.empty(view.shape, x.dtype)
+def transposed_matrix(x: Array) -> Array:
+    """Like `x.T`, but a large matrix is copied here, which numpy does several times slower."""
+    if min(x.shape) < _SMALL_SIDE:
+        return x.T
+    result = np.empty(x.shape[::-1], x.dtype)
     # Rows of a round length compete for the same cache lines, so a few at a time go through a wider buffer.
     buffer = np.empty((min(_BLOCK, len(x)), x.shape[1] + _PADDING), x.dtype)[:, :-_PADDING]
     for row in range(0, len(x), _BLOCK):

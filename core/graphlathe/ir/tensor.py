@@ -68,6 +68,11 @@ class Tensor:
             return None
         return Tensor(self.dtype, self.shape[::-1], Flipped(self.data, self.shape[0], dtypes.bits(self.dtype) // 8))
 
+    def raw(self) -> bytes | memoryview:
+        """The bytes of a numeric tensor."""
+        assert not isinstance(self.data, list)
+        return self.data if isinstance(self.data, bytes) else self.data.read().data
+
     def array(self) -> Array:
         """The elements, not to be written to. Large ones are read anew on each call."""
         if self._array is not None:
@@ -75,7 +80,7 @@ class Tensor:
         if isinstance(self.data, list):
             array = np.array(self.data, object)
         else:
-            data = self.data if isinstance(self.data, bytes) else self.data.read().data
+            data = self.raw()
             if dtypes.bits(self.dtype) < 8:
                 array = numpy_helper.to_array(TensorProto(data_type=self.dtype, dims=self.shape, raw_data=bytes(data)))
             else:

@@ -26,7 +26,7 @@ def _refresh(node: Node, editor: Editor) -> None:
     """Bring up to date what the node's bodies know of the outside."""
     if PRUNE_CAPTURES in editor.context.enabled:
         prune_captures(node, editor)
-    editor.context.inference.bodies(node)
+    editor.context.inference.anew(node)
     note_sharing(node)
 
 
@@ -44,16 +44,14 @@ class Bodies:
         order.sort(graph)
         mark_graph(graph, context.model)
         editor = Editor(graph, context)
-        for node in [
-            node for node in graph.nodes if node.bodies and node.op == node.operator.key and node.operator.schema
-        ]:
+        for node in [node for node in graph.nodes if node.bodies and not node.is_broken and node.operator.schema]:
             _refresh(node, editor)
             names = [name for name, value in node.attrs.items() if isinstance(value, Graph)]
             changed = [
                 body for name in names if self._visit(body := node.attrs[name], f" in {name} of {node}{place}", context)
             ]
             if changed:
-                context.inference.bodies(node)
+                context.inference.anew(node)
                 for body in changed:
                     copy_results(body)
                 _refresh(node, editor)

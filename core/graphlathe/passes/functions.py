@@ -32,7 +32,7 @@ def _may_inline(call: Node, graph: Graph, context: Context) -> bool:
         return False
     if holds_effects(function, context.model):  # it must run as one unit
         return False
-    if call.op != operator.key or any(isinstance(v, Graph | list) for v in (function.defaults | call.attrs).values()):
+    if call.is_broken or any(isinstance(v, Graph | list) for v in (function.defaults | call.attrs).values()):
         return False
     inner = list(function.with_bodies())
     used = {(node.operator.domain, node.operator.op_type) for body in inner for node in body.nodes}

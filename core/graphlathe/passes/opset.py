@@ -10,7 +10,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, defs, helper, version_converter
 
 from graphlathe.analysis import runtime
-from graphlathe.analysis.kernels import constant_tensor
+from graphlathe.analysis.numpy_ops import constant_tensor
 from graphlathe.analysis.parameters import axis_of
 from graphlathe.analysis.signature import Contradiction, check_signature
 from graphlathe.errors import InvalidOption

@@ -27,6 +27,7 @@ def run(task: Task, progress: Progress = lambda stage: None) -> Report:
 
 
 def _finish(job: Job) -> Report:
+    """A function of its own, so that the graphs are garbage by the time the collector resumes."""
     outcome = job.attempt()
     if outcome.validation.status == "failed":
         outcome = job.mend(outcome)

@@ -60,6 +60,11 @@ class Outcome:
     def fired(self) -> set[str]:
         return {name for report in self.optimized.schedule.reports for name in report.rules} & REWRITES.keys()
 
+    @property
+    def suspects(self) -> set[str]:
+        """Declaring shapes counts no firings, but can make a runtime refuse the model."""
+        return self.fired | {DECLARE_SHAPES} if self.optimized.schedule.reports else set()
+
 
 class Job:
     def __init__(self, task: Task, scratch: Scratch, stage: Stages) -> None:
@@ -123,7 +128,7 @@ class Job:
             schedule.optimize()
             if options.input_shapes or options.dims:
                 interface.fix_output_shapes(model)
-            if options.level != 0 and DECLARE_SHAPES in context.enabled and not context.inference.has_broken_node():
+            if options.level != 0 and DECLARE_SHAPES in context.enabled:
                 declare_shapes(model, context.enabled)
         with self.stage("write"):
             layout = lay_out(model, options.name, options.external_data)
@@ -136,7 +141,7 @@ class Job:
         folder = self.scratch.folder / place
         folder.mkdir(exist_ok=True)
         with self.stage("write"):
-            return folder, layout.write(folder, digests=self.task.needs_digests)
+            return folder, layout.write(folder, digests=self.task.needs_digests and place == "result")
 
     def _check(self, paths: list[Path], *, are_parts: bool = False) -> Validation:
         if self.reference is None:
@@ -149,14 +154,14 @@ class Job:
         try:
             Runnable(scan(folder / file.name), self.task.custom_op_library).open()
         except RunFailed as error:
-            return [f"onnxruntime refuses the result: {error}"] if self.original.loads() else []
+            return [f"the result does not load: {error}"] if self.original.loads() else []
         return []
 
     def mend(self, failed: Outcome) -> Outcome:
         def attempt(dropped: frozenset[str]) -> tuple[bool, Collection[str]]:
             gc.collect()
             outcome = self.attempt(dropped)
-            return outcome.validation.status != "failed", outcome.fired
+            return outcome.validation.status != "failed", outcome.suspects
 
         if self.options.precision == "fp16":
             options, self.options = self.options, self.options.model_copy(update={"precision": None})
@@ -168,7 +173,7 @@ class Job:
                 )
                 return failed
         rounding = frozenset(name for name in self.enabled if not REWRITES[name].exact)
-        dropped = rules_at_fault(attempt, failed.fired, rounding) if failed.fired else None
+        dropped = rules_at_fault(attempt, failed.suspects, rounding) if failed.suspects else None
         if dropped is None:
             return failed
         outcome = self.attempt(dropped)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphlathe.analysis.evaluate import evaluate
-from graphlathe.analysis.kernels import fill_value
+from graphlathe.analysis.numpy_ops import fill_value
 from graphlathe.analysis.parameters import static_shape
 from graphlathe.analysis.purity import QUANTIZATION_MARKS, is_pure
 from graphlathe.ir import Node, Tensor, Value, dtypes
@@ -108,7 +108,7 @@ def _is_foldable(node: Node, build: Builder) -> bool:
     for value in node.inputs:
         if value.const is None and value:
             return False
-    if not node.inputs or node.op != node.operator.key or node.op in QUANTIZATION_MARKS or node.bodies:
+    if not node.inputs or node.is_broken or node.op in QUANTIZATION_MARKS or node.bodies:
         return False
     is_typed = node.operator.schema and any(node.outputs) and all(value.dtype for value in node.outputs if value)
     return bool(is_typed) and is_pure(node, build.context.model)

@@ -1,4 +1,4 @@
-"""Local rewrites, one file a family. Importing a module registers its rules, and they are tried in that order."""
+"""Local rewrites, one file a topic. Importing a module registers its rules, and they are tried in that order."""
 
 from importlib import import_module
 

@@ -9,11 +9,12 @@ from graphlathe.analysis.parameters import axis_of, perm_of
 from graphlathe.ir import Dim, Endpoint, Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rules.activations import rule
+from graphlathe.rewrite.registry import Family
 from graphlathe.rules.masks import Masking, as_additive, may_empty_a_row, peel_masking
 from graphlathe.rules.patterns import as_linear, same_shape, uniform
 from graphlathe.rules.views import can_reshape, reshaped, transposed
 
+rule = Family("composites")
 _HEADS_FIRST = [0, 2, 1, 3]
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphlathe.analysis.kernels import fill_value
+from graphlathe.analysis.numpy_ops import fill_value
 from graphlathe.analysis.op_kinds import BROADCASTING, ELEMENTWISE
 from graphlathe.analysis.parameters import reduced_axes
 from graphlathe.analysis.shapes.table import broadcast_shapes

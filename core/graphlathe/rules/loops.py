@@ -134,7 +134,7 @@ def hoist_invariants(node: Node, build: Builder) -> list[Value] | None:
 
 
 def _may_move(node: Node, body: Graph, build: Builder) -> bool:
-    if node.op in _STAY_INSIDE or node.op != node.operator.key or not is_pure(node, build.context.model):
+    if node.op in _STAY_INSIDE or node.is_broken or not is_pure(node, build.context.model):
         return False
     is_kept = holds_kept_values(node) or any(user in body.kept for value in node.outputs for user in value.users)
     return (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphlathe.analysis.kernels import fill_value
+from graphlathe.analysis.numpy_ops import fill_value
 from graphlathe.analysis.parameters import scalar
 from graphlathe.ir import Array, Value, dtypes
 from graphlathe.rewrite.builder import Builder

@@ -9,9 +9,10 @@ from graphlathe.analysis.parameters import reduced_axes, static_shape
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rules.activations import rule
+from graphlathe.rewrite.registry import Family
 from graphlathe.rules.patterns import as_clamp, as_linear, number_in, orders, same_shape
 
+rule = Family("composites")
 _TINY_NORM = 1.01e-12
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from graphlathe.analysis.kernels import fill_value
+from graphlathe.analysis.numpy_ops import fill_value
 from graphlathe.analysis.op_kinds import COMMUTATIVE
 from graphlathe.analysis.parameters import scalar
 from graphlathe.analysis.sensitivity import ZERO_SIGN

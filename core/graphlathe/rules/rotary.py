@@ -8,10 +8,11 @@ from graphlathe.analysis.op_kinds import UNARY
 from graphlathe.analysis.parameters import axis_of, cuts_of
 from graphlathe.ir import Node, Value
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rules.activations import rule
+from graphlathe.rewrite.registry import Family
 from graphlathe.rules.patterns import as_linear, orders, same_shape
 from graphlathe.rules.views import can_reshape, reshaped
 
+rule = Family("composites")
 Maker = Callable[[Builder], Value]
 _FURTHEST = 12
 

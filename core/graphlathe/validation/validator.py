@@ -47,12 +47,14 @@ class Validator:
         self.notes: list[str] = []
         self.obstacle: str | None = None
         """Why nothing can be compared, and what to send."""
+        self.original_loads = False
         try:
             search = Search(original, model, options, self.outputs, self.cut_inputs)
         except RunFailed as error:
             advice = "for custom ops, give the command line or Python their library as custom_op_library"
             self.obstacle = f"onnxruntime cannot load the original ({error}); {advice}"
             return
+        self.original_loads = True
         search.run(samples, limits)
         self.trials, self.notes = search.trials, search.notes
         self.steps = [len(_steps(search.session, trial.feed, feedback)) if feedback else 1 for trial in self.trials]
@@ -69,6 +71,11 @@ class Validator:
         if complaint := self._structural_complaint(results, are_parts):
             return Validation(status="failed", reason=f"the result is malformed: {complaint}")
         if self.obstacle:
+            try:
+                for result in results if self.original_loads else ():
+                    result.open()
+            except RunFailed as error:
+                return Validation(status="failed", reason=f"the result does not load: {error}")
             return Validation(status="unverified", reason=self.obstacle)
         # Inlining renames random ops. All of them then share one seed, which is a weaker test but a fair one.
         seed_by_name = all(result.noise_sources <= self.original.noise_sources for result in results)

@@ -8,11 +8,10 @@ from graphlathe.options import BaseOptions
 from graphlathe_service.option_fields import OptionField, option_fields
 
 _METAVARS: dict[type | None, str] = {int: "INTEGER", float: "NUMBER"}
-_SHOWN_DEFAULTS = {"name": "TARGET's"}
 
 
-def option_flags(model: type[BaseOptions]) -> list[click.Option]:
-    return [_flag(field) for field in option_fields(model)]
+def option_flags(model: type[BaseOptions], **shown_defaults: str) -> list[click.Option]:
+    return [_flag(field, shown_defaults.get(field.name, field.default)) for field in option_fields(model)]
 
 
 def given(flags: Mapping[str, object]) -> dict[str, object]:
@@ -20,7 +19,7 @@ def given(flags: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in flags.items() if value is not None and value != ()}
 
 
-def _flag(field: OptionField) -> click.Option:
+def _flag(field: OptionField, default: object) -> click.Option:
     flag = field.name.replace("_", "-")
     if field.repeats:
         return click.Option([f"--{flag}"], multiple=True, help=f"{field.description}  [repeatable]")
@@ -28,7 +27,7 @@ def _flag(field: OptionField) -> click.Option:
         described = _with_default(field, flag if field.default else f"no-{flag}")
         return click.Option([f"--{flag}/--no-{flag}"], default=None, help=described)
     metavar = f"[{'|'.join(field.choices)}]" if field.choices else _METAVARS.get(field.scalar, "TEXT")
-    described = _with_default(field, _SHOWN_DEFAULTS.get(field.name, field.default))
+    described = _with_default(field, default)
     return click.Option([f"--{flag}"], metavar=metavar, help=described)
 
 

@@ -14,7 +14,7 @@ from graphlathe_service.cli.flags import given, option_flags
 from graphlathe_service.cli.running import INPUT, OUTPUT, Invocation, exit_codes, job_flags
 
 
-@click.command(params=list(option_flags(Options)))
+@click.command(params=[*option_flags(Options, name="TARGET's")])
 @click.argument("source", type=INPUT)
 @click.argument("target", type=OUTPUT)
 @job_flags

@@ -13,7 +13,7 @@ from onnx import AttributeProto
 from graphlathe.analysis.op_kinds import RESHAPES
 from graphlathe.analysis.parameters import static_shape, windows_of
 from graphlathe.ir import Array, Node, Tensor, dtypes
-from graphlathe.ir.storage import transposed
+from graphlathe.ir.storage import transposed_matrix
 
 Kernel = Callable[..., Any]
 
@@ -38,6 +38,11 @@ def fill_value(node: Node) -> Array:
     """The scalar that a ConstantOfShape repeats."""
     tensor: Tensor | None = node.attr("value")
     return np.zeros((), np.float32) if tensor is None else tensor.array().reshape(())
+
+
+def _transpose(node: Node, x: Array) -> Array:
+    perm = node.ints("perm")
+    return transposed_matrix(x) if x.ndim == 2 and perm in (None, [1, 0]) else x.transpose(perm)
 
 
 def _reshape(node: Node, x: Array, *_: object) -> Array | None:
@@ -87,7 +92,7 @@ MOVEMENT: dict[str, Kernel] = dict.fromkeys(RESHAPES, _reshape) | {
     "Slice": _slice,
     "Split": _split,
     "Tile": _tile,
-    "Transpose": lambda node, x: transposed(x, node.ints("perm")),
+    "Transpose": _transpose,
 }
 
 
