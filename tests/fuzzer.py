@@ -4,6 +4,7 @@ Each graph is optimized with validation off and compared in onnxruntime at sever
 the bits must be equal. A failure is shrunk and printed as ONNX text.
 """
 
+import signal
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -16,49 +17,52 @@ from fuzzing.mutations import patterns, random_model
 from fuzzing.shrinking import shrunk
 from graphlathe.pipeline import catalogue
 
-_BATCH = 50
+_BATCH = 250
+_SECONDS_TO_MAKE, _SECONDS_TO_JUDGE = 10, 300
+
+
+def judge(seed, proto):
+    """The fault, if any, and the rules that fired. A graph that was compared also counts as "graphs"."""
+    if not fault_in(proto, counts := Counter()):
+        return [], counts
+    small = shrunk(proto)
+    text = "\n".join(line[:400] for line in onnx.printer.to_text(small).splitlines()[2:])
+    return [f"seed {seed}: {fault_in(small)}\n{text}"], counts
+
+
+def within(seconds, function, *arguments):
+    signal.alarm(seconds)  # which ends the process
+    return function(*arguments)
 
 
 def fuzz(seeds):
-    """The faults, and in how many graphs each rule fired. The graphs that were compared count as "graphs"."""
-    faults, counts = [], Counter()
-    for seed in seeds:
-        if fault_in(proto := random_model(seed), counts):
-            small = shrunk(proto)
-            text = "\n".join(line[:400] for line in onnx.printer.to_text(small).splitlines()[2:])
-            faults.append(f"seed {seed}: {fault_in(small)}\n{text}")
-    return faults, counts
-
-
-def in_own_process(function, argument):
-    try:
-        with ProcessPoolExecutor(1) as pool:
-            return pool.submit(function, argument).result()
-    except BrokenProcessPool:
-        return None
-
-
-def fuzz_past_crashes(seeds):
-    """A seed that crashes is found by halving. It is no fault of ours if onnxruntime crashes on the original."""
-    if result := in_own_process(fuzz, seeds):
-        return result
-    if len(seeds) == 1:
-        return [f"seed {seeds[0]}: the process crashed"] * bool(in_own_process(random_model, seeds[0])), Counter()
-    first, second = fuzz_past_crashes(seeds[: len(seeds) // 2]), fuzz_past_crashes(seeds[len(seeds) // 2 :])
-    return first[0] + second[0], first[1] + second[1]
+    """In a process that may die. It is no fault of ours if onnxruntime crashes or hangs on the original."""
+    faults, total, rest = [], Counter(), iter(seeds)
+    with ProcessPoolExecutor(1) as pool:
+        for seed in rest:
+            proto = None
+            try:
+                proto = pool.submit(within, _SECONDS_TO_MAKE, random_model, seed).result()
+                found, counts = pool.submit(within, _SECONDS_TO_JUDGE, judge, seed, proto).result()
+            except BrokenProcessPool:
+                found, counts = fuzz(rest)
+                found += [f"seed {seed}: the process crashed or hung"] if proto else []
+            faults += found
+            total += counts
+    return faults, total
 
 
 def main(first, count, processes=1):
     patterns()
     total, failures, seeds = Counter(), 0, range(first, first + count)
     with ProcessPoolExecutor(processes) as pool:
-        for faults, counts in pool.map(fuzz_past_crashes, (seeds[k : k + _BATCH] for k in range(0, count, _BATCH))):
+        for faults, counts in pool.map(fuzz, (seeds[k : k + _BATCH] for k in range(0, count, _BATCH))):
             total, failures = total + counts, failures + len(faults)
             print(*faults, sep="\n", end="\n" * bool(faults), flush=True)
     rules = sorted((total[rule.name], rule.name) for rule in catalogue() if rule.kind == "rule" and rule.default)
-    print(
-        f"{total['graphs']} graphs compared, {failures} faults. Of {len(rules)} default rules, the rarest: {rules[:5]}"
-    )
+    fired = sum(count > 0 for count, _ in rules)
+    print(f"{total['graphs']} graphs compared, {failures} faults. {fired} of {len(rules)} default rules fired.")
+    print("The rarest:", ", ".join(f"{name} in {count}" for count, name in rules[:5]))
     return failures > 0
 
 

@@ -1,14 +1,19 @@
-from fuzzer import fuzz
+import re
+import subprocess
+import sys
+
+import fuzzer
 from fuzzing.judge import fault_in
 from fuzzing.shrinking import shrunk
 from graphs import model
 
 
 def test_a_quick_run_finds_no_miscompile():
-    faults, counts = fuzz(range(300))
-    assert not faults, "\n".join(faults)
-    assert counts["graphs"] > 290
-    assert len(counts) > 50
+    done = subprocess.run([sys.executable, fuzzer.__file__, "0", "300"], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    graphs, rules = map(int, re.search(r"(\d+) graphs compared, 0 faults. (\d+) of", done.stdout).groups())
+    assert graphs > 290
+    assert rules > 50
 
 
 def test_a_wrong_rule_is_found_and_shrunk(inject):

@@ -26,6 +26,14 @@ def tolerance_for_exact_rules(text):
     return 1e-300 if "= Where " in text else 0
 
 
+def only_infinities_met(want, got, tolerance):
+    """Whether the two differ only by NaN for an infinity. In a sum, that depends on the order of the terms."""
+    if want.dtype.kind != "f":
+        return False
+    is_lost = (np.isnan(want) & np.isinf(got)) | (np.isinf(want) & np.isnan(got))
+    return is_close(want[~is_lost], got[~is_lost], tolerance)
+
+
 def is_chaotic(proto, run, position, wanted, is_half):
     """Whether the original itself gives another result when its inputs move by a few units in the last place."""
     nudges = (2e-3, -2e-3) if is_half else (1e-6, -1e-6, 3e-7)
@@ -44,6 +52,7 @@ def _underflows(node, x):
 
 
 ASSUMING = {
+    "fold_pad_into_max_pool": ("MaxPool", lambda node, x: False),
     "fuse_attention": ("Attention", lambda node, x: False),
     "fuse_log_softmax": ("LogSoftmax", _underflows),
     "fuse_lp_normalization": ("LpNormalization", _has_tiny_norm),

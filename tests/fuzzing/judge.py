@@ -5,10 +5,19 @@ from collections import Counter
 import numpy as np
 import onnx
 
-from fuzzing.excuses import breaks_an_assumption, had_a_wrong_size, is_chaotic, is_close, tolerance_for_exact_rules
+from fuzzing.excuses import (
+    breaks_an_assumption,
+    had_a_wrong_size,
+    is_chaotic,
+    is_close,
+    only_infinities_met,
+    tolerance_for_exact_rules,
+)
 from fuzzing.reference import results_of, run_all
 from graphlathe.rewrite.registry import REWRITES
 from graphs import fired, optimize
+
+ROUNDING = 1e-4
 
 
 def fault_in(proto, counts=None):
@@ -37,10 +46,11 @@ def fault_in(proto, counts=None):
             return want.size == got.size == 0 and had_a_wrong_size(proto, after)
         if is_close(want, got, tolerance):
             return True
-        may_round = tolerance and want.dtype == got.dtype
-        return may_round and (
-            breaks_an_assumption(after, rules, feed) or is_chaotic(proto, index, position, want, is_half)
-        )
+        if want.dtype != got.dtype or tolerance < 1e-14:
+            return False
+        if tolerance >= ROUNDING and only_infinities_met(want, got, tolerance):
+            return True
+        return breaks_an_assumption(after, rules, feed) or is_chaotic(proto, index, position, want, is_half)
 
     for (index, (feed, wanted)), results in zip(runs.items(), gotten, strict=True):
         for position, pair in enumerate(zip(wanted, results, strict=True)):
@@ -56,5 +66,5 @@ def tolerance_for(proto, rules):
     if "float16" in text or b"to\x18\n" in proto.SerializeToString():
         return 2e-2, True
     if not all(REWRITES[name].exact for name in rules):
-        return 1e-4, False
+        return ROUNDING, False
     return tolerance_for_exact_rules(text), False

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from graphs import model, optimize
+from graphs import fired, model, optimize
 from rule_cases import checking, fires, stays
 
 IMAGE = "float[N,4,5,5]"
@@ -74,8 +74,8 @@ CASES = [
     stays("fold_into_later_matmul", "(x / Sqrt(ReduceMean(x * x, [-1]) + 1e-5) * rand(3)) @ rand(3, 4)", x=TEXT),
     fires("fold_pad", f"Conv(Pad(x, {PADS}), rand(2, 4, 3, 3), pads=[1, 0, 0, 1])", "Conv", x=IMAGE),
     fires("fold_pad", f"AveragePool(Pad(x, {PADS}), kernel_shape=[3, 3])", "AveragePool", x=IMAGE),
-    fires("fold_pad", f"MaxPool(Pad(x, {PADS}, -math.inf), kernel_shape=[3, 3])", "MaxPool", x=IMAGE),
-    stays("fold_pad", f"MaxPool(Pad(x, {PADS}), kernel_shape=[3, 3])", x=IMAGE),
+    fires("fold_pad_into_max_pool", f"MaxPool(Pad(x, {PADS}, -math.inf), kernel_shape=[3, 3])", "MaxPool", x=IMAGE),
+    stays("fold_pad_into_max_pool", f"MaxPool(Pad(x, {PADS}), kernel_shape=[3, 3])", x=IMAGE),
     stays("fold_pad", f"AveragePool(Pad(x, {PADS}), kernel_shape=[4, 4], pads=[1] * 4)", x=IMAGE),
     stays("fold_pad", f"Conv(Pad(x, {PADS}, mode='reflect'), rand(2, 4, 3, 3))", x=IMAGE),
     stays("fold_pad", "Conv(Pad(x, [0, 0, -1, 0, 0, 0, 0, 0]), rand(2, 4, 3, 3))", x=IMAGE),
@@ -147,3 +147,15 @@ def test_a_large_weight_is_scaled_with_one_rounding(divisor):
     [weight] = optimize(before)[0].graph.initializer
     wanted = numpy_helper.to_array(before.graph.initializer[0]).astype("d") * (1 / divisor)
     np.testing.assert_array_equal(numpy_helper.to_array(weight), wanted.astype("f"))
+
+
+@pytest.mark.parametrize("reader", ["{} @ rand(3, 8)", "Conv(Unsqueeze({}, [2]), rand(2, 3, 1))"])
+@pytest.mark.parametrize("scale", [1e30, 1e-30])
+def test_an_extreme_scale_stays_out_of_later_weights(reader, scale):
+    _, report = optimize(model(reader.format(f"(Exp(x) * {scale})")))
+    assert not fired(report) & {"fold_into_later_conv", "fold_into_later_matmul"}
+
+
+def test_what_a_padded_max_pool_assumes_is_reported():
+    _, report = optimize(model(f"MaxPool(Pad(x, {PADS}, -math.inf), kernel_shape=[3, 3])", x=IMAGE))
+    assert any("holds only -∞" in assumption for assumption in report.validation.assumptions)

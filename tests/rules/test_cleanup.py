@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 
+from graphs import SIZES, feed_for, model, optimize, session
 from rule_cases import checking, fires, stays
 
 LEVEL_1 = {"level": 1}
@@ -66,3 +68,11 @@ CASES = [
 ]
 
 test_cleanup = checking(CASES)
+
+
+@pytest.mark.parametrize("statistic", ["[1.0, 2.0, 3.0]", "Abs(s)"])
+def test_nothing_comes_to_share_what_a_training_batch_normalization_overwrites(statistic):
+    trained = f"BatchNormalization(x, rand(3), rand(3), {statistic}, [4.0, 5.0, 6.0], training_mode=1, n=3)[0]"
+    before = model(f"{trained} + {statistic}", x="float[2,3]", s="float[3]")
+    feed = feed_for(before, SIZES[0])
+    np.testing.assert_array_equal(session(optimize(before)[0]).run(None, feed), session(before).run(None, feed))

@@ -18,6 +18,12 @@ def may_be_training(node: Node) -> bool:
     return False
 
 
+def writes_into_operands(model: Model) -> bool:
+    """In training mode, onnxruntime's BatchNormalization overwrites its mean and variance, for all who share them."""
+    nodes = (node for graph in model.graphs() for node in graph.nodes if node.op == "BatchNormalization")
+    return any(map(may_be_training, nodes))
+
+
 def _with_inner_nodes(node: Node, model: Model) -> list[Node]:
     nodes, seen = [node], set()
     for outer in nodes:

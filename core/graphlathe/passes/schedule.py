@@ -7,10 +7,12 @@ from functools import partial
 
 from graphlathe import rules as _rules  # noqa: F401  importing registers them
 from graphlathe.analysis.infer import Inference
+from graphlathe.analysis.purity import writes_into_operands
 from graphlathe.ir import Graph
 from graphlathe.ir.census import count_ops
 from graphlathe.passes.batch_branches import BATCH_BRANCHES, batch_pooled_branches
 from graphlathe.passes.bodies import BODIES, Bodies
+from graphlathe.passes.captures import SHARE_WEIGHTS
 from graphlathe.passes.dead_code import DEAD_CODE, remove_dead_code
 from graphlathe.passes.effects.kernels import (
     CLUSTER,
@@ -41,7 +43,7 @@ from graphlathe.passes.share_shapes import SHARE_SHAPES, share_shapes
 from graphlathe.report import KernelReport, PassReport
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.driver import rewrite_graph
-from graphlathe.rewrite.insertion import cleanup
+from graphlathe.rewrite.insertion import MERGE_CONSTANTS, MERGE_TWINS, cleanup
 
 REPLAY = cleanup.step("replay", "Every node goes through the insert-time optimizer once", "pass")
 SIMPLIFY = cleanup.step("simplify", "The rules are applied until none fires", "pass")
@@ -98,6 +100,8 @@ class Schedule:
     def optimize(self) -> None:
         model, options = self.context.model, self.context.options
         graph, level = model.graph, abs(options.level)
+        if writes_into_operands(model):
+            self.context.enabled -= {MERGE_CONSTANTS, MERGE_TWINS, SHARE_WEIGHTS}
         if options.opset is not None and options.opset != graph.opset:
             for inner in list(graph.with_bodies()) if level == 2 and model.functions else ():
                 self.run(INLINE, inline_functions, inner)  # which gives their nodes types and attributes

@@ -69,7 +69,9 @@ def _incoming(node: Node, axis: int) -> tuple[Affine, list[Node], Array, Array] 
         views.insert(0, view)
         value = view.inputs[0]
     source = as_affine(value.made_for_one_by(*AFFINE_OPS))
-    if source is None or _is_tail_of_a_fusable_pattern(source.x, 4) or not is_modest(source.shift, value.dtype):
+    if source is None or source.is_extreme or not is_modest(source.shift, value.dtype):
+        return None
+    if _is_tail_of_a_fusable_pattern(source.x, 4):
         return None
     here: Affine | None = source._replace(x=value)
     for view in views:
@@ -132,16 +134,26 @@ def fold_into_later_matmul(node: Node, build: Builder) -> Value | None:
     return build.op("Add", result, offset) if source.shifts else result  # this joins b next
 
 
-@rule("AveragePool", "Conv", "MaxPool", exact=False)
+@rule("AveragePool", "Conv", exact=False)
 def fold_pad(node: Node, build: Builder) -> Value | None:
-    """Conv(Pad(x, 0)) = Conv(x, pads), and likewise for AveragePool, and for MaxPool after padding with -∞"""
+    """Conv(Pad(x, 0)) = Conv(x, pads), and likewise for AveragePool"""
+    return _with_own_padding(node, build, 0)
+
+
+@rule("MaxPool", exact=False)
+def fold_pad_into_max_pool(node: Node, build: Builder) -> Value | None:
+    """MaxPool(Pad(x, -∞)) = MaxPool(x, pads)"""
+    return _with_own_padding(node, build, -math.inf)
+
+
+def _with_own_padding(node: Node, build: Builder, neutral: float) -> Value | None:
     pad = node.inputs[0].made_by("Pad")
     if pad is None or pad.attr("mode") != "constant" or not (widths := pad_widths(pad)) or len(node.outputs) > 1:
         return None
     fill = scalar(pad.operand("constant_value")) if pad.operand("constant_value") else pad.attrs.get("value", 0)
     added = [width[side] for side in (0, 1) for width in widths[2:]]
     amounts = [amount for amount in added if isinstance(amount, int) and amount >= 0]
-    if fill != (-math.inf if node.op == "MaxPool" else 0) or amounts != added or widths[:2] != [(0, 0), (0, 0)]:
+    if fill != neutral or amounts != added or widths[:2] != [(0, 0), (0, 0)]:
         return None
     if node.attr("auto_pad") not in ("NOTSET", "VALID") or node.attr("ceil_mode"):
         return None

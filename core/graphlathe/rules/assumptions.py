@@ -9,4 +9,5 @@ ASSUMPTIONS = {
     "fuse_lp_normalization": (
         "a vector that is normalized is all zeros, which stay zeros, or has a finite norm above 1e-12"
     ),
+    "fold_pad_into_max_pool": "no window of a MaxPool holds only -∞, for which it may now give a finite number",
 }

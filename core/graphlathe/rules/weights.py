@@ -34,6 +34,12 @@ class Affine(NamedTuple):
     def shifts(self) -> bool:
         return bool(self.shift.any())
 
+    @property
+    def is_extreme(self) -> bool:
+        """Whether the scale may well overflow, or flush to zero, what it is applied to."""
+        size = np.abs(self.scale)
+        return bool(((size > _EXTREME) | ((size > 0) & (size < 1 / _EXTREME))).any())
+
     def then(self, outer: "Affine") -> "Affine | None":
         """Both in turn as one, unless that needs larger constants or loses digits that the two steps keep."""
         carried = self.shift * outer.scale
