@@ -1,7 +1,6 @@
 """Build the corpus of real models: OUT/NAME/model.onnx with inputs_0.npz and inputs_1.npz.
 
-    pip install torch==2.13.0 transformers onnx onnxscript huggingface_hub
-    python make_corpus.py OUT [NAME ...]
+    python benchmarks/make_corpus.py OUT [NAME ...]
 
 The two input sets differ in every dynamic dimension, so a shape baked in by mistake shows.
 A model that is already in OUT is kept.

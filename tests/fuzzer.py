@@ -13,7 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 import onnx
 
 from fuzzing.judge import fault_in
-from fuzzing.mutations import patterns, random_model
+from fuzzing.mutations import all_patterns, random_model
 from fuzzing.shrinking import shrunk
 from graphlathe.pipeline import catalogue
 
@@ -53,7 +53,7 @@ def fuzz(seeds):
 
 
 def main(first, count, processes=1):
-    patterns()
+    all_patterns()  # once, for all processes
     total, failures, seeds = Counter(), 0, range(first, first + count)
     with ProcessPoolExecutor(processes) as pool:
         for faults, counts in pool.map(fuzz, (seeds[k : k + _BATCH] for k in range(0, count, _BATCH))):

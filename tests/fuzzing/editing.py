@@ -3,6 +3,9 @@
 import onnx
 from onnx import helper
 
+WITH_TUPLES = "is optimized with its values passed through tuples"
+"""A doc string. onnxruntime cannot run tuples, so the model without them is the reference."""
+
 
 def copied(proto):
     return onnx.load_from_string(proto.SerializeToString())
@@ -49,3 +52,23 @@ def without_dead_code(proto):
     for tensor in [tensor for tensor in graph.initializer if tensor.name not in needed]:
         graph.initializer.remove(tensor)
     return proto
+
+
+def through_tuples(proto):
+    """Each node's first input goes into a nested tuple, beside the first of the node before, and comes out again."""
+    result, domain, earlier = copied(proto), "ai.graphlathe", []
+    result.opset_import.add(domain=domain, version=1)
+    del result.graph.node[:]
+    for k, node in enumerate(copied(proto).graph.node):
+        if node.input and node.input[0]:
+            result.graph.node.extend(
+                [
+                    helper.make_node("MakeTuple", [*earlier, node.input[0]], [f"in{k}"], domain=domain),
+                    helper.make_node("MakeTuple", [f"in{k}", *earlier], [f"out{k}"], domain=domain),
+                    helper.make_node("TupleGetItem", [f"out{k}"], [f"back{k}"], domain=domain, index=0),
+                    helper.make_node("TupleGetItem", [f"back{k}"], [f"item{k}"], domain=domain, index=len(earlier)),
+                ]
+            )
+            earlier, node.input[0] = [node.input[0]], f"item{k}"
+        result.graph.node.append(node)
+    return result

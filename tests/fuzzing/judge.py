@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import onnx
 
+from fuzzing.editing import WITH_TUPLES, through_tuples
 from fuzzing.excuses import (
     breaks_an_assumption,
     had_a_wrong_size,
@@ -29,9 +30,10 @@ def fault_in(proto, counts=None):
     except Exception:
         return None
     try:
-        after, report = optimize(proto)
+        has_tuples = proto.doc_string == WITH_TUPLES
+        after, report = optimize(through_tuples(proto), effects="lower") if has_tuples else optimize(proto)
         onnx.checker.check_model(after)
-        rules = fired(report)
+        rules = fired(report) & REWRITES.keys()
         runs = dict(enumerate(runs))
         if "fuse_attention" in rules:  # the one exception to law 7
             runs = {index: run for index, run in runs.items() if all(array.size for array in run[0].values())}

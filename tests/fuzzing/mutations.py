@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from fuzzing.editing import copied, names
+from fuzzing.editing import WITH_TUPLES, copied, names
 from fuzzing.reference import results_of
 
 SWAPS = [
@@ -22,11 +22,15 @@ SWAPS = {op: group.split() for group in SWAPS for op in group.split()}
 
 
 @functools.cache
-def patterns():
+def all_patterns():
     files = sorted(Path(__file__).parents[1].glob("rules/test_*.py"))
-    cases = [case for file in files for case in runpy.run_path(str(file)).get("CASES", ())]
-    models = [case.model() for case in cases]
-    return [m for m in models if m.ByteSize() < 300_000 and all(i.type.tensor_type.elem_type for i in m.graph.input)]
+    models = [case.model() for file in files for case in runpy.run_path(str(file)).get("CASES", ())]
+    return [m for m in models if all(info.type.tensor_type.elem_type for info in m.graph.input)]
+
+
+@functools.cache
+def patterns(*, large=False):
+    return [m for m in all_patterns() if (m.ByteSize() >= 300_000) == large]
 
 
 def chain(proto, rng):
@@ -135,7 +139,7 @@ MUTATIONS += [share, change_dim, change_dim, change_dtype, change_opset, change_
 
 def random_model(seed):
     rng = random.Random(seed)
-    proto = copied(rng.choice(patterns()))
+    proto = copied(rng.choice(patterns(large=seed % 100 == 99)))  # those are slow
     for _ in range(rng.randint(1, 6)):
         mutant = copied(proto)
         try:
@@ -145,4 +149,5 @@ def random_model(seed):
         except Exception:  # the mutation does not fit this model
             continue
         proto = mutant
+    proto.doc_string = WITH_TUPLES if seed % 25 == 7 else ""
     return proto
