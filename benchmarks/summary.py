@@ -11,7 +11,7 @@ LABELS = {
     "opset-23": "Graphlathe, opset 23",
     "http": "POST /optimize",
     "ort-basic": "onnxruntime",
-    "copy": "File copy",
+    "copy": "Plain copy",
 }
 PEERS = ["onnxsim", "onnxslim", "onnxscript", "ort-basic"]
 SIMPLIFIERS = PEERS[:2]
