@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 class _Run:
     folder: JobFolder
     started: bool = False
+    interrupted: bool = False
     cancellation: Problem | None = None
 
 
@@ -76,7 +77,9 @@ class LocalRunner:
         """No job gets lost while this process lives."""
 
     def _interrupt(self, job_id: str) -> None:
-        if not self._work[job_id].cancelling():
+        # Once only. `Task.cancelling` cannot tell: it is also true while a timeout inside the task fires.
+        if not (run := self._runs[job_id]).interrupted:
+            run.interrupted = True
             self._work[job_id].cancel()
 
     async def _record_end(self, run: _Run) -> None:
