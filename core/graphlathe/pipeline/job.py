@@ -29,7 +29,7 @@ from graphlathe.rewrite.registry import RETIRED, REWRITES, select
 from graphlathe.rules.assumptions import ASSUMPTIONS
 from graphlathe.task import Task
 from graphlathe.validation.blame import rules_at_fault
-from graphlathe.validation.runner import RunFailed, Runnable
+from graphlathe.validation.runner import Runnable
 
 if TYPE_CHECKING:
     from graphlathe.pipeline.reference import Reference
@@ -151,11 +151,8 @@ class Job:
 
     def _faults_on_loading(self, model: Model) -> list[str]:
         folder, [file, *_] = self._write(lay_out(model, self.options.name), "checkpoint")
-        try:
-            Runnable(scan(folder / file.name), self.task.custom_op_library).open()
-        except RunFailed as error:
-            return [f"the result does not load: {error}"] if self.original.loads() else []
-        return []
+        complaint = Runnable(scan(folder / file.name), self.task.custom_op_library).load_complaint()
+        return [f"the result {complaint}"] if complaint and self.original.loads() else []
 
     def mend(self, failed: Outcome) -> Outcome:
         def attempt(dropped: frozenset[str]) -> tuple[bool, Collection[str]]:

@@ -11,7 +11,7 @@ from graphlathe.passes.prepare import Prepared, prepare
 from graphlathe.pipeline.limits import check_nesting, check_node_count
 from graphlathe.report import ModelSummary
 from graphlathe.task import Task
-from graphlathe.validation.runner import RunFailed, Runnable
+from graphlathe.validation.runner import Runnable
 
 
 class Original:
@@ -40,11 +40,7 @@ class Original:
         return Runnable(self._scan(), self.task.custom_op_library)
 
     def loads(self) -> bool:
-        try:
-            self.runnable().open()
-        except RunFailed:
-            return False
-        return True
+        return self.runnable().load_complaint() is None
 
 
 def summarize(models: list[Model], size: int) -> ModelSummary:

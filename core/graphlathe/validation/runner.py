@@ -73,6 +73,13 @@ class Runnable:
         except Exception as error:  # onnxruntime's errors share no other base class
             raise RunFailed(error) from None
 
+    def load_complaint(self) -> str | None:
+        try:
+            self.open()
+        except RunFailed as error:
+            return f"does not load: {error}"
+        return None
+
 
 class Session:
     def __init__(self, session: Any, renamed: dict[str, str], may_never_end: bool) -> None:

@@ -71,11 +71,9 @@ class Validator:
         if complaint := self._structural_complaint(results, are_parts):
             return Validation(status="failed", reason=f"the result is malformed: {complaint}")
         if self.obstacle:
-            try:
-                for result in results if self.original_loads else ():
-                    result.open()
-            except RunFailed as error:
-                return Validation(status="failed", reason=f"the result does not load: {error}")
+            for result in results if self.original_loads else ():
+                if complaint := result.load_complaint():
+                    return Validation(status="failed", reason=f"the result {complaint}")
             return Validation(status="unverified", reason=self.obstacle)
         # Inlining renames random ops. All of them then share one seed, which is a weaker test but a fair one.
         seed_by_name = all(result.noise_sources <= self.original.noise_sources for result in results)
