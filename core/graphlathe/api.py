@@ -13,10 +13,8 @@ import numpy as np
 import onnx
 
 from graphlathe import pipeline
-from graphlathe.formats.reader import read_model
-from graphlathe.formats.skeleton import scan
+from graphlathe.formats.publishing import Sources, publish_model, publish_parts
 from graphlathe.formats.source import as_onnx_file
-from graphlathe.formats.writer import lay_out
 from graphlathe.ir import Scratch
 from graphlathe.options import InspectOptions, Options, SplitOptions
 from graphlathe.report import Inspection, Report
@@ -30,9 +28,9 @@ Sample = PathLike | Mapping[str, Any]
 class _Files:
     """Owns a temporary folder until it is closed or collected."""
 
-    def __init__(self, folder: Path, report: Report) -> None:
+    def __init__(self, folder: Path, report: Report, sources: Sources | None = None) -> None:
         self.report = report
-        self._folder = folder
+        self._folder, self._sources = folder, sources or Sources(None)
         self._finalizer = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
 
     def close(self) -> None:
@@ -54,16 +52,11 @@ class Result(_Files):
     """An optimized model."""
 
     def save(self, path: PathLike) -> None:
-        """Write the model, replacing any file there in one step. External data goes into `<path>.data`."""
-        target, [model, *data] = Path(path).resolve(), self._paths()
-        with tempfile.TemporaryDirectory(prefix=".graphlathe-", dir=target.parent) as name:
-            staging = Path(name)
-            if data:  # the model names its data file
-                lay_out(read_model(scan(model)), target.name, "always").write(staging)
-            else:
-                shutil.copyfile(model, staging / target.name)
-            for file in sorted(staging.iterdir(), reverse=True):
-                file.replace(target.with_name(file.name))
+        """Write the model, replacing any file there in one step. External data goes into `<path>.data`.
+
+        Raises `InvalidOption` if that would overwrite a file that the source reads, unless `path` is the source.
+        """
+        publish_model(self._paths(), Path(path), self._sources, shutil.copyfile, rename=True)
 
     def to_proto(self) -> onnx.ModelProto:
         """The model with all its weights, in memory, whatever its format."""
@@ -76,9 +69,7 @@ class SplitResult(_Files):
 
     def save(self, folder: PathLike) -> None:
         """Write all files into a folder, which is made if need be. `PartRunner` runs them from there."""
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for path in self._paths():
-            shutil.copyfile(path, Path(folder) / path.name)
+        publish_parts(self._paths(), Path(folder), self._sources, shutil.copyfile)
 
 
 def optimize(
@@ -112,7 +103,7 @@ def inspect(model: Source, **options: Any) -> Inspection:
 
 def _run(
     model: Source, options: Options, samples: Sample | Iterable[Sample], library: PathLike | None
-) -> tuple[Path, Report]:
+) -> tuple[Path, Report, Sources]:
     folder = Path(tempfile.mkdtemp(prefix="graphlathe-"))
     try:
         with tempfile.TemporaryDirectory(dir=folder) as name:
@@ -126,7 +117,9 @@ def _run(
                 trusted=True,
                 custom_op_library=None if library is None else Path(library).absolute(),
             )
-            return folder, pipeline.run(task)
+            source = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
+            others = [path.absolute() for path in (*task.samples, task.custom_op_library) if path]
+            return folder, pipeline.run(task), Sources(source, others)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise

@@ -36,6 +36,7 @@ def infer_bodies(node: Node, infer: InferGraph) -> Sequence[Typed]:
 def pass_facts(outer: Value, inner: Value) -> None:
     inner.dtype, inner.shape, inner.container = outer.dtype, outer.shape, outer.container
     inner.const, inner.items = outer.const, outer.items
+    inner.is_counted = outer.is_counted
 
 
 def _declared_type(value: Value) -> Typed:
@@ -84,6 +85,8 @@ def _carry(
         (value.dtype, value.shape, None) if value.dtype else _declared_type(inner)
         for value, inner in zip(first, inputs, strict=True)
     ]
+    for value, inner in zip(first, inputs, strict=True):
+        inner.is_counted = value.is_counted or value.const is not None
     while True:
         for value, typed in zip(inputs, types, strict=True):
             _enter(value, typed)
@@ -142,6 +145,7 @@ def _scan(node: Node, infer: InferGraph) -> list[Typed]:
             axis = normalize(input_axes.get(index, 0), len(outer.shape))
             trips, row = outer.shape[axis], outer.shape[:axis] + outer.shape[axis + 1 :]
         _enter(inner, (outer.dtype, row, None))
+        inner.is_counted = outer.is_counted
     types = _carry(body, operands[:states], body.inputs[:states], 0, infer)
     outside = _unknowns(node.inputs)
     for index, endpoint in enumerate(body.outputs[states:]):

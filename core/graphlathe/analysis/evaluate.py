@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import ModelProto, helper
 
-from graphlathe.analysis import runtime
+from graphlathe import runtime
 from graphlathe.analysis.numpy_ops import CORRECTLY_ROUNDED, INTEGER_ONLY, MOVEMENT, Kernel
 from graphlathe.analysis.op_kinds import RESHAPES
 from graphlathe.analysis.parameters import perm_of, static_shape
@@ -85,10 +85,7 @@ def _run_in_onnxruntime(node: Node, arrays: list[Array | None]) -> list[Array] |
         model.graph.input.append(helper.make_tensor_value_info(name, dtypes.from_numpy(array.dtype), array.shape))
     for name in filter(None, proto.output):
         model.graph.output.add(name=name)
-    options = runtime.plain_options()
-    options.intra_op_num_threads = 1
     try:
-        results: list[Array] = runtime.open_session(model.SerializeToString(), options).run(None, feed)
-    except Exception:  # onnxruntime's errors share no other base class
+        return runtime.run_once(model.SerializeToString(), feed)
+    except runtime.RunFailed:
         return None
-    return results

@@ -10,6 +10,7 @@ from graphlathe.analysis.fallback import UNTYPED, Typed, infer_with_onnx, withou
 from graphlathe.analysis.items import HEAVIEST_DIM, follow_items
 from graphlathe.analysis.numpy_ops import constant_tensor, fill_value
 from graphlathe.analysis.parameters import ITEM_TYPES, vector
+from graphlathe.analysis.sensitivity import makes_counts
 from graphlathe.analysis.shapes import SHAPE_RULES
 from graphlathe.analysis.signature import Contradiction, check_signature, output_dtypes
 from graphlathe.ir import Dim, Graph, Model, Node, Value, dtypes, order
@@ -90,6 +91,7 @@ class Inference:
                 if self.trust_value_info and typed[1] is None:
                     typed = self.declared(value, typed)
                 changed |= assign(value, typed)
+                value.is_counted = value.dtype in dtypes.FLOATS and makes_counts(node)
         if node.outputs and node.outputs[0].dtype in ITEM_TYPES:
             changed |= follow_items(node)
         if node.operator.schema:  # a function can change unseen

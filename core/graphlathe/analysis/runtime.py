@@ -1,28 +1,12 @@
-"""What onnxruntime can do, and sessions that compute a model exactly as it is written."""
+"""Which ops and types onnxruntime has kernels for."""
 
 from collections import defaultdict
 from functools import cache
 from typing import Any
 
-import onnxruntime
 from onnxruntime.capi import _pybind_state
 
 from graphlathe.ir import Operator, dtypes
-
-onnxruntime.set_default_logger_severity(4)  # errors reach us as exceptions
-
-
-def plain_options() -> Any:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.disable_prepacking", "1")  # it would copy every weight
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return options
-
-
-def open_session(model: bytes, options: Any) -> Any:
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
 
 @cache

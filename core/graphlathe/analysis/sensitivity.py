@@ -2,17 +2,89 @@
 
 from collections.abc import Iterator
 
-from graphlathe.analysis.op_kinds import COMPARISONS
+import numpy as np
+
+from graphlathe.analysis.numpy_ops import MOVEMENT
+from graphlathe.analysis.op_kinds import COMPARISONS, ELEMENTWISE
 from graphlathe.analysis.parameters import scalar
+from graphlathe.analysis.purity import RANDOM_OPS
 from graphlathe.ir import Graph, Model, Node, Value, dtypes
 
 QUANTIZED = 1
 """The value reaches a quantizer, where some element is sure to cross a step."""
 ZERO_SIGN = 2
 """The sign of a zero in the value can reach a divisor."""
+STEPPED = 4
+"""The value reaches a Floor or the like through elementwise ops and movement alone."""
+DECIDING = 8
+"""The value reaches a step or a comparison, through anything but trained weights."""
 
 _QUANTIZERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear"})
 _FORGET_ZERO_SIGN = COMPARISONS | {"Abs", "ArgMax", "ArgMin", "Cos", "Exp", "Log", "Sigmoid", "Softmax", "Softplus"}
+_THRESHOLDS = COMPARISONS | {"Shrink", "Sign", "ThresholdedRelu"}
+_ROUNDED_INPUTS = {"OneHot": (0, 1), "Range": (0, 1, 2), "Resize": (1, 2), "Upsample": (1,)}
+"""These ops round what they get to find a place or a size."""
+_KEEP_ELEMENTS = (
+    ELEMENTWISE
+    | MOVEMENT.keys()
+    | {
+        "CastLike",
+        "Compress",
+        "DepthToSpace",
+        "Dropout",
+        "GatherElements",
+        "GatherND",
+        "PRelu",
+        "Pad",
+        "ReverseSequence",
+        "ScatterElements",
+        "ScatterND",
+        "SpaceToDepth",
+        "Trilu",
+        "SequenceAt",
+        "SequenceConstruct",
+        "SequenceInsert",
+        "SplitToSequence",
+        "ConcatFromSequence",
+        "BatchNormalization",
+    }
+)
+_TAKE_WEIGHTS = frozenset({"Conv", "ConvTranspose", "Einsum", "GRU", "Gather", "Gemm", "LSTM", "MatMul", "RNN"})
+_MOST_PLAIN_NUMBERS = 16
+
+
+def forbids_rounding(value: Value) -> bool:
+    """Whether a change in the value's last bit may well become a whole step."""
+    flags = value.sensitivity
+    return bool(flags & (QUANTIZED | STEPPED) or (flags & DECIDING and value.is_counted))
+
+
+def is_step(node: Node) -> bool:
+    if node.op in ("Cast", "CastLike"):
+        return node.output.dtype in dtypes.INTEGERS
+    return node.op in ("Ceil", "Floor", "Mod", "Round")
+
+
+def makes_counts(node: Node) -> bool:
+    """Whether the node's floats come from integers, and so land exactly on steps all the time."""
+    if node.bodies:
+        return any(endpoint.value.is_counted for body in node.bodies for endpoint in body.outputs)
+    for value in node.inputs:
+        if value.dtype in dtypes.FLOATS and not value.is_counted and value.const is None:
+            return False
+    return node.op not in RANDOM_OPS and node.operator.schema is not None and not _has_trained_weights(node)
+
+
+def _has_trained_weights(node: Node) -> bool:
+    """A filter or a table that people write down has few distinct numbers. After any other, none lands on a step."""
+    for value in node.inputs if node.op in _TAKE_WEIGHTS else ():
+        if (tensor := value.const) and tensor.dtype in dtypes.FLOATS and tensor.size > _MOST_PLAIN_NUMBERS:
+            width = dtypes.bits(tensor.dtype) // 8
+            count = min(tensor.size, 4 * _MOST_PLAIN_NUMBERS)
+            numbers = np.frombuffer(tensor.excerpt((tensor.size - count) // 2 * width, count * width), f"f{width}")
+            if len(set(numbers[numbers != numbers.round()].tolist())) > _MOST_PLAIN_NUMBERS:
+                return True
+    return False
 
 
 def mark_graph(graph: Graph, model: Model) -> None:
@@ -75,8 +147,20 @@ def _demands(node: Node) -> Iterator[tuple[Value, int]]:
         flags = QUANTIZED
     elif flags & ZERO_SIGN and (op in _FORGET_ZERO_SIGN or _adds_nonzero(node) or node.output.dtype in dtypes.INTEGERS):
         flags &= ~ZERO_SIGN
+    if op not in _KEEP_ELEMENTS or op in COMPARISONS:
+        flags &= ~STEPPED
+    if flags & DECIDING and _has_trained_weights(node):
+        flags &= ~DECIDING
+    if is_step(node):
+        flags |= STEPPED | DECIDING
+    elif op in _THRESHOLDS or (op == "Cast" and node.output.dtype == dtypes.BOOL):
+        flags |= DECIDING
     for index, value in enumerate(node.inputs):
         demand = flags | ZERO_SIGN if _tells_zeros_apart(node, index) else flags
+        if index in _ROUNDED_INPUTS.get(op, ()):
+            demand |= STEPPED | DECIDING
+        if value.dtype in dtypes.INTEGERS or value.dtype == dtypes.BOOL:
+            demand &= ~(STEPPED | DECIDING)  # these do not round
         if demand and value:
             yield value, demand
 

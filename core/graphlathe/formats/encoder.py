@@ -44,8 +44,10 @@ def copy_fields(target: Message, source: Message, leave_out: tuple[str, ...]) ->
 class Encoder:
     """Builds the message. `place` decides what becomes of each large tensor's bytes."""
 
-    def __init__(self, model: Model, place: Callable[[TensorProto, Tensor], None]) -> None:
-        self.model, self.place = model, place
+    def __init__(
+        self, model: Model, place: Callable[[TensorProto, Tensor], None], *, has_external_data: bool = False
+    ) -> None:
+        self.model, self.place, self.has_external_data = model, place, has_external_data
         self.namer = Namer(model)
 
     def encode(self) -> ModelProto:
@@ -159,13 +161,14 @@ class Encoder:
     def attribute(self, proto: AttributeProto, name: str, value: Any) -> None:
         if isinstance(value, Tensor):
             proto.name, proto.type = name, AttributeProto.TENSOR
-            self.tensor(proto.t, value, None)
+            self.tensor(proto.t, value, None, is_weight=name == "value")
         else:
             store_attribute(proto, name, value)
 
-    def tensor(self, proto: TensorProto, tensor: Tensor, name: str | None) -> None:
+    def tensor(self, proto: TensorProto, tensor: Tensor, name: str | None, *, is_weight: bool = True) -> None:
         source, data = tensor.source, tensor.data
         is_small = isinstance(data, list) or tensor.nbytes < SMALL_BYTES
+        is_small |= not is_weight and self.has_external_data  # an op may not find its own attribute there
         was_inline = source is not None and source.data_location != TensorProto.EXTERNAL
         if source is not None and was_inline and (is_small or source.ByteSize() < tensor.nbytes):
             proto.CopyFrom(source)  # its varints may be much shorter than raw bytes

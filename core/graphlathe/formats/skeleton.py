@@ -24,7 +24,7 @@ _FITS_FIELD = {
 }
 _LIFTED = "graphlathe:lifted"
 _MOST_TENSOR_FIELDS = 256
-_SHAPE_LIKE_BYTES = 1 << 16
+_MOST_SIZES_BYTES = 1 << 20
 
 
 @dataclass
@@ -119,9 +119,7 @@ class Skeleton:
         for proto, stands_alone in tensors_in(self.proto):
             if proto.data_location == TensorProto.EXTERNAL:
                 span = self._locate(proto)[0]
-                # onnxruntime's shape inference reads these, and refuses external ones.
-                shape_like = proto.data_type in (dtypes.INT64, dtypes.INT32) and span.length < _SHAPE_LIKE_BYTES
-                if span.length < SMALL_BYTES or shape_like or not stands_alone:
+                if span.length < SMALL_BYTES or may_hold_sizes(proto, span.length) or not stands_alone:
                     self.inline(proto)
                 else:
                     spans.append((proto, span))
@@ -129,6 +127,11 @@ class Skeleton:
         for proto, span in spans:
             refer(proto, location=span.path.relative_to(folder).as_posix(), offset=span.offset, length=span.length)
         return folder
+
+
+def may_hold_sizes(proto: TensorProto, length: int) -> bool:
+    """Shape inference reads a vector of integers, such as the sizes of a Split, and refuses an external one."""
+    return proto.data_type in (dtypes.INT64, dtypes.INT32) and len(proto.dims) == 1 and length < _MOST_SIZES_BYTES
 
 
 def refer(proto: TensorProto, **entries: object) -> None:

@@ -11,7 +11,7 @@ from graphlathe.errors import InvalidOption
 from graphlathe.formats import wire
 from graphlathe.formats.copying import write_file
 from graphlathe.formats.encoder import Encoder
-from graphlathe.formats.skeleton import Skeleton, refer
+from graphlathe.formats.skeleton import Skeleton, may_hold_sizes, refer
 from graphlathe.ir import Model, Scratch, Span, Tensor
 from graphlathe.ir.tensor import SMALL_BYTES
 from graphlathe.report import ResultFile
@@ -49,7 +49,10 @@ def lay_out_parts(models: dict[str, Model], data_name: str, external_data: str) 
         if external_data == "never":
             raise InvalidOption("external_data=never is impossible: the model is over protobuf's limit of 2 GB")
     data = DataFile(data_name)
-    files = {name: [Encoder(model, data.place).encode().SerializeToString()] for name, model in models.items()}
+    files = {
+        name: [Encoder(model, data.place, has_external_data=True).encode().SerializeToString()]
+        for name, model in models.items()
+    }
     return Layout(files | {data.name: data.pieces} if data.pieces else files)
 
 
@@ -75,6 +78,9 @@ class DataFile:
         self._size = 0
 
     def place(self, proto: TensorProto, tensor: Tensor) -> None:
+        if may_hold_sizes(proto, tensor.nbytes):
+            proto.raw_data = bytes(tensor.raw())
+            return
         if tensor not in self._offsets:
             # Runtimes map large weights straight from the file.
             padding = -self._size % (_PAGE if tensor.nbytes >= _MAPPED_BYTES else _ALIGNMENT)

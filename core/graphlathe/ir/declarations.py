@@ -32,6 +32,11 @@ def fits(shape: Sequence[int], declared: Sequence[DeclaredDim]) -> bool:
     return len(shape) == len(declared) and all(size == dim for size, dim in pairs if isinstance(dim, int))
 
 
+def contradicts(declared: Sequence[DeclaredDim], shape: Sequence[Dim]) -> bool:
+    pairs = zip(declared, shape, strict=False)
+    return len(declared) != len(shape) or any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+
+
 @lru_cache(1 << 12)
 def dim_name(dim: Poly) -> str:
     """The dim as a formula over the names of input dims, or "" if it depends on anything else."""

@@ -30,6 +30,7 @@ class Value:
         "container",
         "declared",
         "dtype",
+        "is_counted",
         "items",
         "name",
         "producer",
@@ -58,6 +59,8 @@ class Value:
         """The type of a value that is not a tensor."""
         self.shared = False
         """For a capture: whether anything outside this body reads it too."""
+        self.is_counted = False
+        """Whether it is a float that is computed from integers, shapes and a few constants alone."""
         self.sensitivity = 0
         """Flags from `analysis.sensitivity`."""
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from graphlathe.analysis.op_kinds import UNARY
-from graphlathe.analysis.sensitivity import QUANTIZED, mark_graph
+from graphlathe.analysis.sensitivity import forbids_rounding, mark_graph
 from graphlathe.ir import Graph, Node, order
 from graphlathe.ir.attributes import attribute_key
 from graphlathe.rewrite.builder import Builder
@@ -51,7 +51,7 @@ def _is_dense(node: Node) -> bool:
 
 def _chain(node: Node | None, build: Builder) -> Chain:
     chain: Chain = []
-    while node and not node.output.sensitivity & QUANTIZED:
+    while node and not forbids_rounding(node.output):
         if node.op == "Conv" and not (_is_dense(node) and all(may_rewrite(build, w, [node]) for w in node.inputs[1:])):
             break
         chain.append(node)

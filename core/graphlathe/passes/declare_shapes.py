@@ -3,7 +3,7 @@
 from onnx import ValueInfoProto
 
 from graphlathe.ir import Graph, Model, Value
-from graphlathe.ir.declarations import declared_shape, dim_name, store_type
+from graphlathe.ir.declarations import contradicts, declared_shape, dim_name, store_type
 from graphlathe.ir.dim import Poly
 from graphlathe.rules.shapes import rule
 
@@ -35,8 +35,8 @@ def _correct_stale_ends(body: Graph) -> None:
     proven. A loop keeps all that may be true, since it shapes the results after zero trips."""
     ends = [(value.declared, value) for value in body.inputs] + [(end.info, end.value) for end in body.outputs]
     for info, value in ends:
-        pairs = zip((info and declared_shape(info.type)) or (), value.shape or (), strict=False)
-        is_wrong = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+        declared = declared_shape(info.type) if info else None
+        is_wrong = declared is not None and value.shape is not None and contradicts(declared, value.shape)
         if info and _is_inferred(value) and (is_wrong or not body.inputs):
             store_type(info.type, value)
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from graphlathe.analysis.items import SHAPE_ARITHMETIC
-from graphlathe.analysis.sensitivity import QUANTIZED
+from graphlathe.analysis.sensitivity import forbids_rounding
 from graphlathe.ir import Model, Node
 from graphlathe.ir.declarations import dim_name
 from graphlathe.ir.dim import is_size_arithmetic
@@ -37,7 +37,7 @@ def suggest_options(model: Model, options: Options) -> Iterator[str]:
 
 
 def _composite(node: Node) -> str | None:
-    if node.op not in ("Add", "Div", "MatMul", "Mul") or node.output.sensitivity & QUANTIZED:
+    if node.op not in ("Add", "Div", "MatMul", "Mul") or forbids_rounding(node.output):
         return None
     if found := match_normalization(node):
         return found.op

@@ -9,7 +9,7 @@ from graphlathe.analysis.infer import Inference, assign
 from graphlathe.analysis.items import invent_items
 from graphlathe.errors import InvalidModel, InvalidOption, unknown_name
 from graphlathe.ir import Endpoint, Model, Tensor, Value
-from graphlathe.ir.declarations import declared_dim, declared_shape, fits
+from graphlathe.ir.declarations import contradicts, declared_dim, declared_shape, fits, store_type
 from graphlathe.ir.dim import unknown
 
 
@@ -99,6 +99,26 @@ def fix_output_shapes(model: Model) -> None:
         for dim, size in zip(dims, shape, strict=True) if shape and len(shape) == len(dims) else ():
             if isinstance(size, int):
                 dim.dim_value = size
+
+
+def correct_output_shapes(model: Model) -> list[str]:
+    """Mend the declared shapes that inference contradicts, and return those outputs' names.
+
+    A body can hide such a mistake from onnx's checker, which finds it once the body is inlined.
+    """
+    corrected = []
+    for endpoint in model.graph.outputs:
+        declared, shape = declared_shape(endpoint.info.type), endpoint.value.shape
+        if declared is None or shape is None or not contradicts(declared, shape):
+            continue
+        corrected.append(endpoint.name)
+        if len(declared) != len(shape):
+            endpoint.info.type.tensor_type.ClearField("shape")
+            store_type(endpoint.info.type, endpoint.value)
+        for dim, size in zip(endpoint.info.type.tensor_type.shape.dim, shape, strict=True):
+            if isinstance(size, int) and isinstance(declared_dim(dim), int):
+                dim.dim_value = size
+    return corrected
 
 
 def bind_inputs(model: Model, inference: Inference, trust_dim_names: bool) -> None:

@@ -46,7 +46,14 @@ class Memo:
             dims = (*(value.shape or ()), *(value.items.flat if value.items is not None and not value.const else ()))
             container = value.container and value.container.SerializeToString()
             content = (value.const, value.shared) if value.users else None
-            return value.dtype, value.rank, container, content, *(substitute(dim, stand_in) for dim in dims)
+            return (
+                value.dtype,
+                value.is_counted,
+                value.rank,
+                container,
+                content,
+                *(substitute(dim, stand_in) for dim in dims),
+            )
 
         given = tuple(map(facts, (*body.inputs, *body.captures)))
         declared = [value.declared and value.declared.type.SerializeToString() for value in numbering.values if trusts]

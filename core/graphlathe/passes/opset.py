@@ -7,7 +7,7 @@ Given one node, it has nothing else to harm, and its refusal names the op.
 from collections.abc import Hashable
 
 import numpy as np
-from onnx import GraphProto, ModelProto, ValueInfoProto, defs, helper, version_converter
+from onnx import GraphProto, ModelProto, ValueInfoProto, defs, helper, parser, version_converter
 
 from graphlathe.analysis import runtime
 from graphlathe.analysis.numpy_ops import constant_tensor
@@ -25,6 +25,7 @@ from graphlathe.ir.operators import OLDEST_OPSET
 from graphlathe.ir.tensor import SMALL_BYTES
 from graphlathe.passes.dead_code import remove_unused_functions
 from graphlathe.rewrite.context import Context
+from graphlathe.runtime import RunFailed, Session, Settings
 
 CONVERT_OPSET = "convert_opset"
 """Asked for by an option, so it is not in the registry."""
@@ -47,8 +48,8 @@ def check_opset(opset: int, *, must_run: bool) -> None:
             graph=graph, ir_version=_ir_version_for(opset), opset_import=[helper.make_opsetid("", opset)]
         )
         try:
-            runtime.open_session(probe.SerializeToString(), runtime.plain_options())
-        except Exception:  # onnxruntime's errors share no other base class
+            Session(probe.SerializeToString(), Settings(threads=1))
+        except RunFailed:
             raise InvalidOption(
                 f"option opset: onnxruntime cannot load opset {opset}, so it needs validation=off"
             ) from None
@@ -174,14 +175,15 @@ class _Converter:
         return template
 
     def converted(self, node: Node, graph: Graph, with_constants: bool) -> Graph:
+        if node.op in _FLATTENING and graph.opset < 13 == self.target and not _is_on_last_axis(node):
+            return self.read(_flattening_without_allowzero(node))
         alone = _alone(node, graph, with_constants)
         source = Encoder(Model(ModelProto(), alone, {}, _ir_version_for(graph.opset)), lambda *_: None).encode()
         try:
             proto = version_converter.convert_version(source, self.target)
         except Exception as error:  # the C++ side raises several unrelated types
             raise self.refusal(node, " ".join(str(error).rpartition("failed:")[2].split())[:300]) from None
-        folder = self.context.scratch.folder
-        template = read_model(Skeleton(proto, folder / "converted", folder, trusted=False)).graph
+        template = self.read(proto)
         for inner in template.nodes:
             if inner.op == "Resize" and graph.opset < 11 <= self.target:  # the defaults changed
                 rounding = _nearest_mode(node) or "floor"
@@ -201,6 +203,29 @@ class _Converter:
                     _retype(number, node.inputs[0].dtype)
         return template
 
+    def read(self, proto: ModelProto) -> Graph:
+        folder = self.context.scratch.folder
+        return read_model(Skeleton(proto, folder / "converted", folder, trusted=False)).graph
+
+
+def _is_on_last_axis(node: Node) -> bool:
+    return bool(node.attr("axis") == -1 or (axis_of(node) or 0) + 1 == node.inputs[0].rank)
+
+
+def _flattening_without_allowzero(node: Node) -> ModelProto:
+    """The merged axes keep the rank, and an empty tensor keeps its shape, so each 0 in a target copies a 0."""
+    if (rank := node.inputs[0].rank) is not None and (axis := axis_of(node)) is not None:
+        merged = f"merged = Constant <value_ints = {[0] * axis + [1] * (rank - axis - 1) + [-1]}> ()"
+    else:
+        merged = f"""axis = Constant <value_ints = [{node.attr("axis")}]> ()  first = Constant <value_ints = [0]> ()
+            last = Constant <value_ints = [-1]> ()  ones = Min(shape, one)  front = Slice(shape, first, axis)
+            middle = Slice(ones, axis, last)  merged = Concat <axis = 0> (front, middle, last)"""
+    return parser.parse_model(f"""<ir_version: 7, opset_import: ["" : 13]> g (float "0") => (float y) {{
+        shape = Shape("0")  size = Size("0")  one = Constant <value_int = 1> ()  {merged}
+        filled = Min(size, one)  target = Mul(merged, filled)  rows = Reshape("0", target)
+        done = {node.op} <axis = -1> (rows)  y = Reshape(done, shape)
+    }}""")
+
 
 def _crosses(opset: int, source: int, target: int) -> bool:
     return min(source, target) < opset <= max(source, target)
@@ -209,7 +234,7 @@ def _crosses(opset: int, source: int, target: int) -> bool:
 def _changed_meaning(node: Node, source: int, target: int) -> str | None:
     """Why the node would compute something else, where onnx's converter lets it pass."""
     if node.op in _FLATTENING and _crosses(13, source, target) and (node.op == "Hardmax" or target < source):
-        if node.attr("axis") != -1 and (axis_of(node) or 0) + 1 != node.inputs[0].rank:
+        if not _is_on_last_axis(node):
             return "it flattens before opset 13 and not after"
     elif node.op == "GroupNormalization" and _crosses(21, source, target):
         if (node.inputs[0].shape or ())[1:2] != (node.attr("num_groups"),):

@@ -4,6 +4,7 @@ import numpy as np
 
 from graphlathe.analysis.purity import QUANTIZATION_MARKS, is_pure
 from graphlathe.analysis.runtime import has_kernel, is_spelled_out
+from graphlathe.analysis.sensitivity import DECIDING, mark_graph
 from graphlathe.analysis.signature import Contradiction, solve_types
 from graphlathe.ir import Graph, Node, Tensor, Value, dtypes, find_operator, order
 from graphlathe.passes.captures import prune_captures, share_weights
@@ -51,6 +52,7 @@ def simulate_fp16(context: Context) -> None:
 def _convert(context: Context, source: int, target: int, *, rounds: bool) -> None:
     model = context.model
     context.inference.graph(model.graph)
+    mark_graph(model.graph, model)
     graphs = list(model.graph.with_bodies())
     for graph in graphs:
         _Conversion(graph, context, source, target, rounds).run()
@@ -72,6 +74,12 @@ def _fits_half(tensor: Tensor) -> bool:
     if not np.isfinite(largest):
         largest = float(np.abs(array[np.isfinite(array)]).max(initial=0))
     return largest == 0 or float(_HALF.tiny) <= largest <= float(_HALF.max)
+
+
+def _is_transposed_product(node: Node) -> bool:
+    """onnxruntime's optimizer crashes when it fuses a float16 Transpose into a MatMul with a weight."""
+    operands = node.inputs if node.op == "MatMul" else ()
+    return any(value.const for value in operands) and any(value.made_by("Transpose") for value in operands)
 
 
 class _Conversion:
@@ -101,6 +109,8 @@ class _Conversion:
 
     def must_stay_wide(self, node: Node, slots: list[int]) -> bool:
         values = [node.inputs[index] for index in slots]
+        if any(value.is_counted and value.sensitivity & DECIDING for value in (*values, *node.outputs)):
+            return True  # a length or a level would land on the wrong side of its step
         if node.op == "ConstantOfShape":
             return node.output.dtype == self.source and node.has("value") and not _fits_half(node.attr("value"))
         if node.op == "Cast":  # positions and counts
@@ -129,6 +139,8 @@ class _Conversion:
         ):
             return []
         runs = is_spelled_out(node.operator) or has_kernel(node.operator, self.target)
+        if self.target == dtypes.FLOAT16 and (_is_transposed_product(node) or node.op == "Transpose"):
+            runs = runs and not any(map(_is_transposed_product, (node, *node.output.users)))
         if not (runs and is_pure(node, self.context.model)):
             return []
         formals, name = schema.inputs, f"tensor({dtypes.NAMES[self.target]})"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from graphlathe import runtime
 from graphlathe.errors import ValidationFailed
 from graphlathe.ir import Scratch
 from graphlathe.options import InspectOptions
@@ -22,7 +23,7 @@ __all__ = ["catalogue", "inspect", "run", "versions"]
 
 def run(task: Task, progress: Progress = lambda stage: None) -> Report:
     """Optimize, or split if the options have parts. The files go into the task's folder; a refusal leaves nothing."""
-    with _workplace(task.folder) as scratch:
+    with _workplace(task) as scratch:
         return _finish(Job(task, scratch, Stages(progress)))
 
 
@@ -42,7 +43,7 @@ def _finish(job: Job) -> Report:
 
 
 def inspect(task: Task, options: InspectOptions) -> Inspection:
-    with _workplace(task.folder) as scratch:
+    with _workplace(task) as scratch:
         return describe(Original(task, scratch), options)
 
 
@@ -51,12 +52,15 @@ def catalogue() -> list[RuleInfo]:
 
 
 @contextmanager
-def _workplace(folder: Path) -> Iterator[Scratch]:
+def _workplace(task: Task) -> Iterator[Scratch]:
     """A scratch folder, with the collector paused: a graph is one big cycle, which it would scan again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as name:
+        with (
+            tempfile.TemporaryDirectory(prefix=".scratch-", dir=task.folder) as name,
+            runtime.job_scope(may_fork=task.may_fork),
+        ):
             yield Scratch(Path(name))
     finally:
         if was_enabled:

@@ -46,6 +46,8 @@ class _Optimized:
     prepared: Prepared
     schedule: Schedule
     layout: Layout
+    corrected: list[str]
+    """The outputs whose declared shape was wrong."""
 
 
 @dataclass
@@ -93,11 +95,13 @@ class Job:
 
     def attempt(self, dropped: frozenset[str] = frozenset()) -> Outcome:
         faults: list[str] = []
+        corrected: list[str] = []
 
         def checkpoint(model: Model, name: str) -> None:
             if self.options.level < 0 and self.reference and not dropped and not faults:
+                corrected.extend(interface.correct_output_shapes(model))
                 folder, [file, *_] = self._write(lay_out(model, self.options.name), "checkpoint")
-                if (verdict := self._check([folder / file.name])).status == "failed":
+                if (verdict := self._check([folder / file.name], corrected)).status == "failed":
                     faults.append(f"after the pass {name}, {verdict.reason}")
 
         optimized = self._optimize(self.options, dropped, checkpoint)
@@ -106,10 +110,13 @@ class Job:
             frugal = self._optimize(self.options.model_copy(update={"fold_limit": 0}), dropped, checkpoint)
             if frugal.layout.size <= max(self.size_limit, optimized.layout.size - _GROWTH_BYTES):
                 optimized = frugal
+        optimized.corrected += corrected
         with self.stage("write"):
             output = make_output(optimized.prepared, optimized.layout, self.options, self.scratch)
         folder, files = self._write(output.layout, "result")
-        validation = self._check([folder / name for name in output.models], are_parts=bool(output.parts))
+        validation = self._check(
+            [folder / name for name in output.models], optimized.corrected, are_parts=bool(output.parts)
+        )
         if self.reference is None and optimized.schedule.context.inference.has_broken_node():
             faults += self._faults_on_loading(optimized.prepared.model)
         if faults:
@@ -128,6 +135,7 @@ class Job:
             schedule.optimize()
             if options.input_shapes or options.dims:
                 interface.fix_output_shapes(model)
+            corrected = interface.correct_output_shapes(model) if options.level != 0 else []
             if options.level != 0 and DECLARE_SHAPES in context.enabled:
                 declare_shapes(model, context.enabled)
         with self.stage("write"):
@@ -135,7 +143,7 @@ class Job:
             if options.level != 0 and layout.size > self.size_limit:
                 undeclare_shapes(model)
                 layout = lay_out(model, options.name, options.external_data)
-        return _Optimized(prepared, schedule, layout)
+        return _Optimized(prepared, schedule, layout, corrected)
 
     def _write(self, layout: Layout, place: str) -> tuple[Path, list[ResultFile]]:
         folder = self.scratch.folder / place
@@ -143,11 +151,11 @@ class Job:
         with self.stage("write"):
             return folder, layout.write(folder, digests=self.task.needs_digests and place == "result")
 
-    def _check(self, paths: list[Path], *, are_parts: bool = False) -> Validation:
+    def _check(self, paths: list[Path], corrected: list[str], *, are_parts: bool = False) -> Validation:
         if self.reference is None:
             return Validation(status="off")
         with self.stage("validate"):
-            return self.reference.check(paths, are_parts=are_parts)
+            return self.reference.check(paths, are_parts=are_parts, corrected=corrected)
 
     def _faults_on_loading(self, model: Model) -> list[str]:
         folder, [file, *_] = self._write(lay_out(model, self.options.name), "checkpoint")
@@ -165,9 +173,9 @@ class Job:
             is_the_precision = attempt(frozenset())[0]
             self.options = options
             if is_the_precision:
-                failed.validation.reason = (
-                    f"fp16 is too coarse or too narrow for this model: {failed.validation.reason}"
-                )
+                reason = failed.validation.reason or ""
+                cause = "is too coarse or too narrow" if " differs: " in reason else "does not work"
+                failed.validation.reason = f"fp16 {cause} for this model: {reason}"
                 return failed
         rounding = frozenset(name for name in self.enabled if not REWRITES[name].exact)
         dropped = rules_at_fault(attempt, failed.suspects, rounding) if failed.suspects else None
@@ -185,6 +193,10 @@ class Job:
         outcome.validation.assumptions += [text for name, text in ASSUMPTIONS.items() if name in outcome.fired]
         hints = [RETIRED[name] for name in (*options.skip, *options.enable) if name in RETIRED]
         hints += suggest_options(prepared.model, options)
+        hints += [
+            f"the declared shape of the output {name!r} was wrong, and is corrected"
+            for name in outcome.optimized.corrected
+        ]
         if output.parts and prepared.lost_outputs:
             hints.append(f"no part computes the outputs {prepared.lost_outputs}, since no group names them")
         return Report(

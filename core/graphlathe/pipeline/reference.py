@@ -1,6 +1,7 @@
 """What a result is held against, and how a result of any kind gets there."""
 
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 from graphlathe.errors import InvalidModel, InvalidOption
@@ -62,7 +63,7 @@ class Reference:
             samples.check_shapes(shapes, model, "test_shapes")
         return Validator(runnable, model, target, self.options, feeds, feedback, limits)
 
-    def check(self, paths: list[Path], *, are_parts: bool = False) -> Validation:
+    def check(self, paths: list[Path], *, are_parts: bool = False, corrected: Collection[str] = ()) -> Validation:
         paths = [as_onnx_file(path, self.scratch) for path in paths]
         if self.effects and is_stateful(model := read_model(scan(paths[0]))):
             try:
@@ -73,11 +74,11 @@ class Reference:
                 return Validation(status="failed", reason=f"the order of side effects changed: {complaint}")
             lower(model)
             paths = [self._written(model, "lowered.onnx")]
-        validation = self.validator.check(paths, are_parts=are_parts)
+        validation = self.validator.check(paths, are_parts=are_parts, corrected=corrected)
         if self.options.precision == "fp16" and validation.status == "passed":
             # onnxruntime's CPU provider computes float16 in float32, which would hide an overflow.
             copies = [self._written(self._rounding_copy(path), f"rounding-{i}.onnx") for i, path in enumerate(paths)]
-            validation = self.validator.check(copies, are_parts=are_parts)
+            validation = self.validator.check(copies, are_parts=are_parts, corrected=corrected, is_delivered=False)
             validation.assumptions.append("the result was also run with every float16 value rounded as it is made")
         return validation
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphlathe.analysis.sensitivity import QUANTIZED, flags_of_outputs, mark_graph
+from graphlathe.analysis.sensitivity import forbids_rounding, mark_graph
 from graphlathe.ir import Graph, Node, Value, order
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
@@ -51,7 +51,7 @@ def _changes(node: Node, results: Sequence[Value]) -> dict[Value, Value]:
 
 def _apply_first(rules: Sequence[Rewrite], node: Node, build: Builder) -> dict[Value, Value] | None:
     """What the first rule that fires wants replaced, and by what."""
-    may_round = not flags_of_outputs(node) & QUANTIZED
+    may_round = not any(map(forbids_rounding, node.outputs))
     build.begin_rule()
     for rule in rules:
         if may_round or rule.exact:
@@ -59,8 +59,9 @@ def _apply_first(rules: Sequence[Rewrite], node: Node, build: Builder) -> dict[V
             if result := rule.function(node, build):
                 results = [result] if isinstance(result, Value) else list(result)
                 changes = build.further | _changes(node, results)
+                is_allowed = rule.exact or not any(map(forbids_rounding, build.further))
                 # A body's constants only move.
-                if results != node.outputs and (node.bodies or not _grows_the_file(changes, build)):
+                if is_allowed and results != node.outputs and (node.bodies or not _grows_the_file(changes, build)):
                     build.steps.append(rule.name)
                     return changes
                 build.sweep()

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphlathe.analysis.op_kinds import RESHAPES
 from graphlathe.analysis.parameters import axis_of, perm_of
-from graphlathe.analysis.sensitivity import QUANTIZED
+from graphlathe.analysis.sensitivity import forbids_rounding
 from graphlathe.ir import Array, Node, Shape, Value, dtypes
 from graphlathe.ir.dim import product
 from graphlathe.ir.graph import ABSENT
@@ -79,7 +79,7 @@ def absorbed(affine: Affine, build: Builder, steps: int = _FURTHEST) -> Value | 
         return x
     if node is None or steps == 0 or sum(x.users.values()) != 1 or node.op not in _ABSORBERS:
         return None
-    if x.sensitivity & QUANTIZED:  # through another part of a Split
+    if forbids_rounding(x):  # through another part of a Split
         return None
     return _ABSORBERS[node.op](node, affine, build, steps - 1)
 

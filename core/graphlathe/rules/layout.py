@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from graphlathe.analysis.op_kinds import REDUCTIONS
 from graphlathe.analysis.parameters import axis_of, cuts_of, pad_widths, perm_of, reduced_axes
-from graphlathe.analysis.sensitivity import QUANTIZED
+from graphlathe.analysis.sensitivity import forbids_rounding
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.order import dependencies_first
 from graphlathe.rewrite.builder import Builder
@@ -28,7 +28,7 @@ def cancel_across(root: Node, build: Builder, ops: Collection[str]) -> Value | N
     if None in costs or sum(filter(None, costs)) + sum(_exit_cost(value, region, perm) for value in exits) >= 0:
         return None
     if any(node.op in REDUCTIONS or "Softmax" in node.op for node in region) and any(
-        v.sensitivity & QUANTIZED for v in inside
+        forbids_rounding(v) for v in inside
     ):
         return None
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphlathe.analysis.parameters import axis_of, perm_of
-from graphlathe.analysis.sensitivity import QUANTIZED
+from graphlathe.analysis.sensitivity import forbids_rounding
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
 from graphlathe.rewrite.builder import Builder
@@ -31,7 +31,7 @@ def _projections(node: Node, build: Builder) -> list[Node]:
         and user.inputs[1].rank == 2
         and may_rewrite(build, user.inputs[1], [user])
         and user.output.users
-        and not user.output.sensitivity & QUANTIZED
+        and not forbids_rounding(user.output)
     ]
     size = sum(user.inputs[1].const.nbytes for user in group if user.inputs[1].const)
     return sorted(group, key=lambda user: user.position) if node in group and size <= _LARGEST_MERGED_BYTES else []

@@ -1,7 +1,7 @@
 """Comparing two results."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from graphlathe.report import OutputComparison
 
 _RELATIVE = {dtypes.DOUBLE: 1e-9, dtypes.FLOAT: 2e-4, dtypes.FLOAT16: 1e-2, dtypes.BFLOAT16: 5e-2}
 _SCALE_SAMPLE = 4096
+_SMALLEST_MASK = 5e3
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Tolerance:
     atol: float | None
     coarsest: float
     """The relative tolerance of the least precise type that the model computes in."""
+    slack: float = 1
 
     @classmethod
     def of(cls, model: Model, options: Options) -> "Tolerance":
@@ -28,17 +30,27 @@ class Tolerance:
             computed.add(dtypes.FLOAT16)
         return cls(options.rtol, options.atol, max((_RELATIVE.get(dtype, 0) for dtype in computed), default=0))
 
+    def widened(self, slack: float) -> "Tolerance":
+        return replace(self, slack=slack)
+
     def bounds(self, want: Array) -> tuple[float, float]:
         """rtol and atol. An element may be off by rtol times the sum of its own size and the output's typical size."""
         rtol = max(_RELATIVE[dtypes.from_numpy(want.dtype)], self.coarsest) if self.rtol is None else self.rtol
-        if self.atol is not None:
-            return rtol, self.atol
-        sizes = np.abs(want.reshape(-1)[:: want.size // _SCALE_SAMPLE | 1].astype(np.float64))
-        sizes = np.sort(sizes[(sizes > 0) & (sizes < np.finfo(want.dtype).max / 4)])  # a masking value is no size
-        if not sizes.size:
-            return rtol, 0.0
-        # Errors follow the larger elements, but a few huge ones must not hide everything else.
-        return rtol, rtol * float(min(sizes[len(sizes) * 99 // 100], 20 * sizes[len(sizes) // 2]))
+        return rtol * self.slack, (rtol * _typical_size(want) if self.atol is None else self.atol) * self.slack
+
+
+def _typical_size(array: Array) -> float:
+    """Errors follow the larger elements, but neither a mask nor a few huge columns may hide everything else."""
+    flat = array.reshape(-1)
+    if flat.size > _SCALE_SAMPLE:  # at random, since a stride could meet one column only
+        flat = flat[np.random.default_rng(0).integers(0, flat.size, _SCALE_SAMPLE)]
+    sizes = np.abs(flat.astype(np.float64))
+    sizes = np.sort(sizes[(sizes > 0) & (sizes < np.finfo(array.dtype).max / 4)])
+    gaps = np.flatnonzero((sizes[1:] >= _SMALLEST_MASK) & (sizes[1:] > 100 * sizes[:-1]))
+    sizes = sizes[: gaps[0] + 1] if gaps.size else sizes
+    if not (count := len(sizes)):
+        return 0.0
+    return float(min(sizes[count * 99 // 100], 20 * sizes[count // 2], 100 * sizes[count // 4]))
 
 
 def leaves(result: Any) -> list[Array]:

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from onnx import TypeProto
 from graphlathe.errors import TooLarge
 from graphlathe.ir import Array, Model, Value, dtypes
 from graphlathe.ir.declarations import declared_shape
+from graphlathe.ir.dim import unknowns_in
+from graphlathe.runtime import Feed
 from graphlathe.task import Limits
 from graphlathe.validation.roles import Role, role_of
-from graphlathe.validation.runner import Feed
+from graphlathe.validation.sizes import image_steps, required_sizes
 
 _LARGEST_RETRY = 1 << 26
 """Elements. A guess after the first is not worth more."""
@@ -29,6 +31,8 @@ _SIZES = {
 _BATCHES = (2, 3, 4)
 _WORDS = np.array(["a", "Monday", "cat", "7", "two words", "über"], object)
 _FAIR = ("small", "blocks", "large")
+_IMAGE_MULTIPLES = (2, 3, 4)
+LOUDNESSES = (4, 16, 255)
 
 
 class CannotGuess(Exception):
@@ -44,6 +48,11 @@ class Style:
     single_batch: bool = False
     is_gentle: bool = False
     """Positive floats and the smallest integers, for models that take logarithms or index with them."""
+    loudness: int = 1
+    """The scale of floats. Detectors find nothing in quiet noise."""
+    is_ragged: bool = False
+    """Whether images have sizes that their strides do not divide."""
+    has_empty_cache: bool = False
 
 
 STYLES = list(
@@ -51,6 +60,7 @@ STYLES = list(
         [
             Style(),
             Style(ties="total"),
+            *(Style(loudness=loudness) for loudness in LOUDNESSES),
             *(Style(sizes, ties) for sizes in _FAIR for ties in ("none", "place")),
             *(Style(sizes, "place", is_gentle=True) for sizes in _FAIR),
             *(Style(sizes, ties, True) for ties in ("place", "total", "all") for sizes in _SIZES),
@@ -65,12 +75,38 @@ class Guesser:
         self.seed, self.limits = seed, limits
         self.inputs = [value for value in model.graph.inputs if value.stored is None]
         self.roles = {value: role_of(value, model) for value in self.inputs}
+        self.required, self.image_steps = required_sizes(model), image_steps(model)
+
+    def variant(self, style: Style, run: int, runs: int) -> Style | None:
+        """A harder form of a style, which some models reject: ragged images second, and an empty cache last."""
+        has_cache = any(role.cache_axis is not None for role in self.roles.values())
+        harder = replace(
+            style, is_ragged=run == 1 and bool(self.image_steps), has_empty_cache=has_cache and run == runs - 1
+        )
+        return harder if run and harder != style else None
+
+    def _sizes_from_the_graph(self, value: Value, style: Style, run: int) -> Iterator[tuple[int, int]]:
+        """Axes and their sizes."""
+        for axis, dim in enumerate(value.shape or ()):
+            atom = next(unknowns_in(dim), None)
+            if atom is None:
+                continue
+            if style.has_empty_cache and axis == self.roles[value].cache_axis:
+                yield axis, 0
+            elif atom in self.required and not style.single_batch:  # the last resorts trust nothing
+                yield axis, self.required[atom]
+            elif atom in self.image_steps and style.sizes == "small" and value.rank == 4:
+                multiple = _IMAGE_MULTIPLES[(run + axis * (style.ties == "none")) % len(_IMAGE_MULTIPLES)]
+                yield axis, self.image_steps[atom] * multiple + style.is_ragged * (2 * axis - 1)
 
     def shapes(self, style: Style, run: int, fixed: Mapping[str, Sequence[int]]) -> dict[Value, tuple[int, ...]]:
         labelled = {value: self._labels(value, style, fixed.get(value.name)) for value in self.inputs}
         sizes: dict[Hashable, int] = {}
         for value, labels in labelled.items():
             sizes.update(zip(labels, fixed.get(value.name, ()), strict=False))
+        for value, labels in labelled.items():
+            for axis, size in self._sizes_from_the_graph(value, style, run):
+                sizes.setdefault(labels[axis], size)
         batches = itertools.count(run)
         lengths = itertools.count(run * 2 if style.sizes == "small" else run)
         leading = {labels[0] for labels in labelled.values() if len(labels) > 1}
@@ -161,7 +197,7 @@ def _draw(
     data: Any
     is_single = math.prod(shape) == 1
     if dtype == dtypes.STRING:
-        return np.asarray(random.choice(_WORDS, shape), object)
+        return _with_categories(np.asarray(random.choice(_WORDS, shape), object), role, random)
     if role.is_mask and shape:
         data = _padded_mask(shape, run)
     elif dtype == dtypes.BOOL:
@@ -170,10 +206,14 @@ def _draw(
         nearby = [number for mark in role.landmarks for number in (mark, mark // 2 if mark > 1 else mark + 1)]
         nearby += [mark + step for mark in role.landmarks for step in (1, -1)]
         data = nearby[run % len(nearby)]
+    elif role.is_scale:
+        data = np.where(np.arange(math.prod(shape)).reshape(shape) < math.prod(shape) - 2, 1, (2, 1.5, 3)[run % 3])
+    elif role.is_position and not (role.table_size or role.is_size or style.is_gentle):
+        data = random.integers(1, 1000, shape[:-1] + (1,) * bool(shape)) + (
+            np.arange(shape[-1]) if len(shape) > 1 else 0
+        )
     elif dtype not in dtypes.INTEGERS:
-        # Later runs lean to one side, to reach the branches that a sum or a mean decides.
-        lean = (0, 0, 0, 2, -2)[run % 5]
-        data = random.uniform(0.1, 0.9, shape) if style.is_gentle else random.standard_normal(shape, np.float32) + lean
+        data = _floats(random, shape, role, style, run)
     elif role.is_trip_count:
         data = (3, 1, 0, 5)[run % 4]
     elif role.table_size:
@@ -182,12 +222,30 @@ def _draw(
         data = int(style.ties == "place")
     elif role.is_length:
         data = np.maximum(1, longest - np.arange(math.prod(shape)).reshape(shape) % 3)
-    elif dtypes.bits(dtype) == 8:
-        data = random.integers(1, 128, shape)
+    elif dtypes.bits(dtype) == 8 and dtype in dtypes.NATIVE:
+        data = random.integers(0, 256, shape)  # int8 wraps around
+    elif role.is_plain_number and run:
+        data = random.integers(1, 1000, shape) * (random.choice([-1, 1], shape) if dtype in dtypes.SIGNED else 1)
     else:
         data = random.integers(1, 5, shape)
     exchanged = dtypes.to_numpy(dtype) if dtype in dtypes.NATIVE else np.dtype(np.float32)
-    return np.array(np.broadcast_to(np.asarray(data).astype(exchanged), shape))
+    return _with_categories(np.array(np.broadcast_to(np.asarray(data).astype(exchanged), shape)), role, random)
+
+
+def _floats(random: np.random.Generator, shape: tuple[int, ...], role: Role, style: Style, run: int) -> Array:
+    if role.is_size:
+        return np.asarray(random.integers(6, 16, shape))
+    if style.is_gentle:
+        return np.asarray(random.uniform(0.1, 0.9, shape))
+    # Later runs lean to one side, to reach the branches that a sum or a mean decides.
+    return np.asarray((random.standard_normal(shape, np.float32) + (0, 0, 0, 2, -2)[run % 5]) * style.loudness)
+
+
+def _with_categories(data: Array, role: Role, random: np.random.Generator) -> Array:
+    for column, known in role.categories.items():
+        place = data if column is None else data[..., column]
+        place[...] = random.choice(np.array(known, object), place.shape)
+    return data
 
 
 def _padded_mask(shape: tuple[int, ...], run: int) -> Array:

@@ -11,27 +11,30 @@ import numpy as np
 from onnx import helper
 
 from graphlathe.analysis.op_kinds import COMPARISONS
+from graphlathe.analysis.sensitivity import is_step
 from graphlathe.ir import Model, Node, dtypes
 from graphlathe.report import OutputComparison
-from graphlathe.validation.compare import Tolerance, compare
-from graphlathe.validation.runner import Feed, Runnable
+from graphlathe.runtime import Feed
+from graphlathe.validation.compare import Tolerance, compare, leaves
+from graphlathe.validation.runner import Runnable
 
-_DECISIONS = COMPARISONS | {
-    "ArgMax",
-    "ArgMin",
-    "Ceil",
-    "Floor",
-    "Hardmax",
-    "NonMaxSuppression",
-    "Round",
-    "Sign",
-    "TopK",
-}
+_CHOICES = COMPARISONS | {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "Sign", "TopK"}
+_FEW, _FEW_SHARE = 2, 0.01
+"""Two ranks that swap are two elements."""
 
 
-def _decides(node: Node) -> bool:
-    is_step = node.op in _DECISIONS or (node.op == "Cast" and node.output.dtype in dtypes.INTEGERS | {dtypes.BOOL})
-    return is_step and node.inputs[0].dtype in dtypes.FLOATS
+def is_decision(node: Node) -> bool:
+    is_choice = node.op in _CHOICES or (node.op == "Cast" and node.output.dtype == dtypes.BOOL)
+    return (is_choice or is_step(node)) and node.inputs[0].dtype in dtypes.FLOATS
+
+
+def _are_many(want: Any, got: Any) -> bool:
+    return bool(want.shape == got.shape and np.count_nonzero(want != got) > max(_FEW, _FEW_SHARE * want.size))
+
+
+def has_many_differences(want: Any, got: Any) -> bool:
+    """Whether an output of integers differs in more places than chance would put beside a tie."""
+    return any(a.dtype.kind != "f" and _are_many(a, b) for a, b in zip(leaves(want), leaves(got), strict=False))
 
 
 def compare_past_decisions(
@@ -44,7 +47,7 @@ def compare_past_decisions(
     seed_by_name: bool,
 ) -> tuple[list[list[OutputComparison]], list[Node]] | None:
     """The comparisons of each run and the decisions that flipped, if near-ties explain every difference."""
-    decisions = {node.outputs[-1].name: node for node in model.graph.nodes if _decides(node)}
+    decisions = {node.outputs[-1].name: node for node in model.graph.nodes if is_decision(node)}
     pinned = result.copy()
     feeders: list[tuple[str, str]] = []
     matched: dict[str, Node] = {}
@@ -69,6 +72,8 @@ def compare_past_decisions(
         fed = [compare(old, want[old], got[new], tolerance) for old, new in feeders]
         if any(comparison.mismatch for comparison in (*runs[-1], *fed)):
             return None
+        if any(is_step(node) and _are_many(want[name], got[_own(name)]) for name, node in matched.items()):
+            return None  # these values land on a step by design
         flipped |= {node: None for name, node in matched.items() if not np.array_equal(want[name], got[_own(name)])}
     return (runs, list(flipped)) if flipped else None
 

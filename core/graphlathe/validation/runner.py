@@ -1,23 +1,21 @@
-"""Running a model file in onnxruntime, with its optimizer off and the weights left where they are."""
+"""A model file as validation gives it to onnxruntime."""
 
-import threading
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from graphlathe.analysis import runtime
 from graphlathe.analysis.purity import RANDOM_OPS
 from graphlathe.formats.skeleton import Skeleton, nodes_in
 from graphlathe.ir import dtypes
-
-Feed = dict[str, Any]
+from graphlathe.runtime import Feed, RunFailed, Session, Settings
 
 _LOOP_SECONDS = 60
+_MOST_COPIED_BYTES = 1 << 30
 _HANDED_OVER = dtypes.NATIVE | {0, dtypes.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
 
 
@@ -25,24 +23,19 @@ def shapes_of(feed: Feed) -> dict[str, list[int]]:
     return {name: list(np.shape(array)) for name, array in feed.items()}
 
 
-class RunFailed(Exception):
-    """onnxruntime could not load or run a model."""
-
-    def __init__(self, error: Exception) -> None:
-        super().__init__(" ".join(str(error).rpartition("Status Message:")[2].split())[:600])
-
-
 class Runnable:
-    """A model as onnxruntime will be given it."""
-
     def __init__(self, skeleton: Skeleton, custom_op_library: Path | None = None) -> None:
-        self.folder = skeleton.point_at_files()
+        self.path, folder = skeleton.path, skeleton.point_at_files()
         self.proto, self.library = skeleton.proto, custom_op_library
+        self.size = self.path.stat().st_size + skeleton.data_bytes
+        self._settings = Settings(
+            data_folder=str(folder), custom_op_library=str(self.library.absolute()) if self.library else None
+        )
         nodes = list(nodes_in(self.proto))
         self.noise_sources = {node.output[0] for node in nodes if _draws_noise(node)}
         self.is_random = any(node.op_type in RANDOM_OPS or node.op_type == "Dropout" for node in nodes)
         """If so, a run depends on the runs before it, also where the model has its own seeds."""
-        self.has_loop = any(node.op_type == "Loop" for node in nodes)
+        self._seconds = _LOOP_SECONDS if any(node.op_type == "Loop" for node in nodes) else None
 
     def copy(self) -> ModelProto:
         proto = ModelProto()
@@ -50,9 +43,17 @@ class Runnable:
         return proto
 
     def open(
-        self, *, seed_by_name: bool = True, extra: Sequence[str] = (), proto: ModelProto | None = None
-    ) -> "Session":
-        """A fresh session, which also returns the `extra` values. Random ops start over from fixed seeds."""
+        self,
+        *,
+        seed_by_name: bool = True,
+        extra: Sequence[str] = (),
+        proto: ModelProto | None = None,
+        optimize: bool = False,
+    ) -> Session:
+        """A fresh session that maps the weights where they lie, and also returns the `extra` values.
+
+        Random ops start over from fixed seeds.
+        """
         proto = proto or self.copy()
         for node in filter(_draws_noise, nodes_in(proto)) if self.noise_sources else ():
             seed = zlib.crc32(node.output[0].encode()) % 2**20 if seed_by_name else 1
@@ -62,16 +63,22 @@ class Runnable:
             if name not in outputs:
                 proto.graph.output.add(name=name)
         renamed = _exchange_as_float(proto)
-        options = runtime.plain_options()
-        # The default order transposes every weight before it uses the first.
-        options.execution_order, options.enable_mem_pattern = onnxruntime.ExecutionOrder.PRIORITY_BASED, False
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(self.folder))
-        try:
-            if self.library:
-                options.register_custom_ops_library(str(self.library))
-            return Session(runtime.open_session(proto.SerializeToString(), options), renamed, self.has_loop)
-        except Exception as error:  # onnxruntime's errors share no other base class
-            raise RunFailed(error) from None
+        settings = self._as_a_user_has_them() if optimize else self._settings
+        return _Renaming(renamed, proto.SerializeToString(), settings, self.size, self._seconds)
+
+    def open_file(self, *, optimize: bool) -> Session:
+        """A session on the very file, by its path."""
+        settings = replace(self._as_a_user_has_them() if optimize else self._settings, data_folder=None)
+        return Session(str(self.path), settings, self.size, self._seconds)
+
+    def _as_a_user_has_them(self) -> Settings:
+        return replace(self._settings, optimize=True, prepack=self.size <= _MOST_COPIED_BYTES)
+
+    @property
+    def takes_plain_feeds(self) -> bool:
+        """Whether Python can exchange all its inputs and outputs with onnxruntime."""
+        graph = self.proto.graph
+        return all(info.type.tensor_type.elem_type in _HANDED_OVER for info in (*graph.input, *graph.output))
 
     def load_complaint(self) -> str | None:
         try:
@@ -81,28 +88,14 @@ class Runnable:
         return None
 
 
-class Session:
-    def __init__(self, session: Any, renamed: dict[str, str], may_never_end: bool) -> None:
-        self._session, self._renamed, self._may_never_end = session, renamed, may_never_end
-        original_names = {new: old for old, new in renamed.items()}
-        self._inputs = {entry.name for entry in (*session.get_inputs(), *session.get_overridable_initializers())}
-        self._outputs = [original_names.get(output.name, output.name) for output in session.get_outputs()]
+class _Renaming(Session):
+    def __init__(self, renamed: dict[str, str], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._renamed, self._original_names = renamed, {new: old for old, new in renamed.items()}
 
     def run(self, values: Feed) -> dict[str, Any]:
-        """Of the values, the model takes those that it has inputs for."""
-        feed = {name: value for key, value in values.items() if (name := self._renamed.get(key, key)) in self._inputs}
-        options = onnxruntime.RunOptions()
-        options.log_severity_level = 4
-        alarm = threading.Timer(_LOOP_SECONDS, setattr, (options, "terminate", True))
-        if self._may_never_end:
-            alarm.start()
-        try:
-            results = self._session.run(None, feed, options)
-        except Exception as error:
-            raise RunFailed(error) from None
-        finally:
-            alarm.cancel()
-        return dict(zip(self._outputs, results, strict=True))
+        results = super().run({self._renamed.get(name, name): value for name, value in values.items()})
+        return {self._original_names.get(name, name): value for name, value in results.items()}
 
 
 def _draws_noise(node: NodeProto) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 from graphlathe.errors import InvalidOption, unknown_name
 from graphlathe.ir import Array, Model, Value, dtypes
 from graphlathe.ir.declarations import DeclaredDim, declared_shape, fits
+from graphlathe.runtime import Feed
 from graphlathe.task import Limits
-from graphlathe.validation.runner import Feed
 
 
 def load_sample(path: Path, model: Model, limits: Limits) -> Feed:

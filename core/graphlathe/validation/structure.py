@@ -1,33 +1,40 @@
 """The checks that need no run: a valid file with the original's interface."""
 
+from collections.abc import Container
+
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, checker
 
+from graphlathe import runtime
 from graphlathe.formats.skeleton import refer, tensors_in
 from graphlathe.ir import Model
 from graphlathe.ir.declarations import declared_shape
 from graphlathe.validation.runner import Runnable
 
 
-def checker_complaint(model: Runnable) -> str | None:
+def checker_complaint(model: Runnable, full_check: bool) -> str | None:
     proto = model.copy()
     for tensor, _ in tensors_in(proto):
         if tensor.data_location == TensorProto.EXTERNAL:
             refer(tensor, location="#")  # the checker's mark for data that is not to be looked up
-    try:
-        checker.check_model(proto)
-    except (checker.ValidationError, ValueError, RuntimeError) as error:
-        return " ".join(str(error).split())[:400]
+    try:  # in the child process, since onnx's inference can crash too
+        runtime.call(checker.check_model, proto.SerializeToString(), full_check)
+    except runtime.RunFailed as error:
+        return str(error)[:400]
     return None
 
 
-def interface_complaint(expected: Model, result: ModelProto, *, may_fix_dims: bool) -> str | None:
+def interface_complaint(
+    expected: Model, result: ModelProto, corrected: Container[str], *, may_fix_dims: bool
+) -> str | None:
     inputs = [value.declared or ValueInfoProto() for value in expected.graph.inputs]
     outputs = [endpoint.info for endpoint in expected.graph.outputs]
     for side, before, after in (("input", inputs, _inputs(result)), ("output", outputs, list(result.graph.output))):
         if [info.name for info in before] != [info.name for info in after]:
             return f"its {side}s are {[info.name for info in after]} instead of {[info.name for info in before]}"
         for old, new in zip(before, after, strict=True):
-            if old.type != new.type and not (may_fix_dims and _outline(old) == _outline(new)):
+            is_fixed = may_fix_dims and _outline(old) == _outline(new)
+            is_corrected = side == "output" and old.name in corrected and _outline(old)[0] == _outline(new)[0]
+            if old.type != new.type and not (is_fixed or is_corrected):
                 return f"the type of its {side} {old.name!r} changed"
     return None
 

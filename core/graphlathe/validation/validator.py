@@ -1,6 +1,6 @@
 """Holding results against the original."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +10,12 @@ from graphlathe.formats.skeleton import scan
 from graphlathe.ir import Model
 from graphlathe.options import Options
 from graphlathe.report import OutputComparison, Validation, ValidationRun
+from graphlathe.runtime import Feed, RunFailed, Session
 from graphlathe.task import Limits
 from graphlathe.validation.compare import Tolerance, compare
-from graphlathe.validation.near_ties import compare_past_decisions
-from graphlathe.validation.runner import Feed, RunFailed, Runnable, Session, shapes_of
+from graphlathe.validation.deployment import Deployment
+from graphlathe.validation.near_ties import compare_past_decisions, has_many_differences, is_decision
+from graphlathe.validation.runner import Runnable, shapes_of
 from graphlathe.validation.samples import contradicted_dim_name
 from graphlathe.validation.search import Search, Trial
 from graphlathe.validation.structure import checker_complaint, interface_complaint
@@ -65,15 +67,23 @@ class Validator:
             advice = "send `samples` (.npz files of inputs that it accepts) or `test_shapes`"
             self.obstacle = f"the original gave no usable result on {tried} ({search.rejections[0]}); {advice}"
 
-    def check(self, paths: list[Path], *, are_parts: bool = False) -> Validation:
-        """Parts run in turn, each on the inputs and what the earlier ones put out."""
+    def check(
+        self, paths: list[Path], *, are_parts: bool = False, corrected: Collection[str] = (), is_delivered: bool = True
+    ) -> Validation:
+        """Parts run in turn, each on the inputs and what the earlier ones put out.
+
+        Files that the user gets are also opened as the user will open them. `corrected` are the outputs whose
+        declared shape was proven wrong.
+        """
         results = [Runnable(scan(path), self.original.library) for path in paths]
-        if complaint := self._structural_complaint(results, are_parts):
+        if complaint := self._structural_complaint(results, are_parts, corrected):
             return Validation(status="failed", reason=f"the result is malformed: {complaint}")
         if self.obstacle:
             for result in results if self.original_loads else ():
                 if complaint := result.load_complaint():
                     return Validation(status="failed", reason=f"the result {complaint}")
+            if is_delivered and self.original_loads and (complaint := self._deployment.complaint(results, [], [])):
+                return Validation(status="failed", reason=complaint)
             return Validation(status="unverified", reason=self.obstacle)
         # Inlining renames random ops. All of them then share one seed, which is a weaker test but a fair one.
         seed_by_name = all(result.noise_sources <= self.original.noise_sources for result in results)
@@ -98,11 +108,18 @@ class Validator:
                 mismatch
                 and len(results) == 1
                 and not self.feedback
+                and not any(
+                    has_many_differences(a[n], b[n])
+                    for a, b in zip(expected, gotten, strict=True)
+                    for n in self.outputs
+                )
                 and (excused := self._excuse(results[0], feeds, seed_by_name, notes))
             ):
                 runs, mismatch = excused, None
         except RunFailed as error:
             return Validation(status="failed", reason=f"the result does not run: {error}")
+        if is_delivered and not mismatch and (complaint := self._deployment.complaint(results, feeds, gotten)):
+            return Validation(status="failed", reason=complaint)
         if mismatch and self._is_erratic:
             return Validation(status="unverified", reason="two runs of the original on the same inputs differ")
         if self.original.noise_sources:
@@ -116,12 +133,23 @@ class Validator:
             runs=[ValidationRun(shapes=sizes, outputs=run) for sizes, run in zip(shapes, runs, strict=True)],
         )
 
-    def _structural_complaint(self, results: list[Runnable], are_parts: bool) -> str | None:
-        complaint = next(filter(None, map(checker_complaint, results)), None)
-        if complaint and not checker_complaint(self.original):
-            return complaint
+    @cached_property
+    def _deployment(self) -> Deployment:
+        tolerance = None if self.original.is_random or self.feedback else self.tolerance
+        has_decisions = any(is_decision(node) for graph in self.model.graphs() for node in graph.nodes)
+        return Deployment(self.original, self.trials, self.outputs, tolerance, has_decisions)
+
+    def _structural_complaint(self, results: list[Runnable], are_parts: bool, corrected: Collection[str]) -> str | None:
+        for full_check in (True, False):  # the result is held to the strictest check that the original passes
+            complaint = next(filter(None, (checker_complaint(result, full_check) for result in results)), None)
+            if not complaint:
+                break
+            if not checker_complaint(self.original, full_check):
+                return complaint
         may_fix_dims = bool(self.options.input_shapes or self.options.dims)
-        return None if are_parts else interface_complaint(self.target, results[0].proto, may_fix_dims=may_fix_dims)
+        if are_parts:
+            return None
+        return interface_complaint(self.target, results[0].proto, corrected, may_fix_dims=may_fix_dims)
 
     def _expected(self, seed_by_name: bool) -> list[dict[str, Any]]:
         session = self.original.open(seed_by_name=seed_by_name, extra=[*self.outputs, *self.cut_inputs])

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import click
 
@@ -19,6 +19,9 @@ from graphlathe.options import Options
 from graphlathe.report import Report
 from graphlathe.task import Task
 from graphlathe_service.cli import display
+
+if TYPE_CHECKING:
+    from graphlathe.formats.publishing import Sources
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
@@ -68,10 +71,17 @@ class Invocation:
         if report_path and report_path.resolve() in (self.source.resolve(), target.resolve()):
             raise click.UsageError(f"--report {str(report_path)!r} would overwrite the model")
 
+    def sources(self) -> "Sources":
+        from graphlathe.formats.publishing import Sources
+
+        return Sources(self.source, [*self.samples, *filter(None, [self.custom_op_library])])
+
     @contextmanager
-    def staged(self, options: Options, beside: Path) -> Iterator[tuple[Report, Path]]:
+    def staged(self, options: Options, beside: Path) -> Iterator[tuple[Report, list[Path]]]:
         """Run the job in a hidden folder next to its destination, so that publishing is a rename."""
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the folder is removed
+        if self.report_path and self.report_path.exists():
+            self.sources().protect(self.report_path.resolve(), "choose another name for the report")
         with TemporaryDirectory(prefix=".graphlathe-", dir=beside) as name:
             task = Task(
                 source=self.source,
@@ -81,6 +91,7 @@ class Invocation:
                 trusted=True,
                 custom_op_library=self.custom_op_library,
                 needs_digests=self.report_path is not None,
+                may_fork=True,
             )
             try:
                 report = _run_on(self.server, task) if self.server else _run(task)
@@ -88,7 +99,7 @@ class Invocation:
                 self._save(error.report)
                 raise
             self._save(report)
-            yield report, task.folder
+            yield report, [task.folder / file.name for file in report.files]
 
     def _save(self, report: Report) -> None:
         if self.report_path and self.report_path.suffix == ".html":

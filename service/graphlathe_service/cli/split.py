@@ -1,5 +1,6 @@
 """`graphlathe split`."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,10 @@ def split(folder: Path, **flags: Any) -> None:
         exit_codes(),
         invocation.staged(SplitOptions.parse(given(flags)), folder if exists else folder.parent) as staged,
     ):
-        report, staging = staged
-        folder.mkdir(exist_ok=True)
-        for file in report.files:  # the manifest is the last
-            (staging / file.name).replace(folder / file.name)
+        from graphlathe.formats.publishing import publish_parts
+
+        report, files = staged
+        publish_parts(files, folder, invocation.sources(), shutil.move)
     display.show_report(report, folder)
     for part in report.parts:
         click.echo(f"  {part.file}: {part.ops:,} ops, {part.bytes:,} bytes")

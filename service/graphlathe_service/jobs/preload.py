@@ -4,9 +4,11 @@ import gc
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import onnx.parser
+
 import graphlathe_service.cli  # every worker imports the server's main script again
 import graphlathe_service.jobs.process  # noqa: F401
-from graphlathe import pipeline
+from graphlathe import pipeline, runtime
 from graphlathe.options import Options
 from graphlathe.task import Task
 from graphlathe_service.jobs.job import Job
@@ -24,7 +26,8 @@ def _rehearse() -> None:
     with TemporaryDirectory(prefix="graphlathe-") as folder:
         source = Path(folder, "rehearsal")
         source.write_text(_MODEL)
-        pipeline.run(Task(source, source.parent, Options.parse({})))
+        pipeline.run(Task(source, source.parent, Options.parse({}), may_fork=True))
+    runtime.warm_up(onnx.parser.parse_model(_MODEL).SerializeToString())
     Job(id="rehearsal", command="optimize", options={}).model_dump_json()
 
 

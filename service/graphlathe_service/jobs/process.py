@@ -65,11 +65,13 @@ class WorkerProcess:
 
 
 def private_memory(process: psutil.Process) -> int:
-    """RssAnon on Linux. Mapped weights do not count: the kernel can drop them at any time."""
+    """RssAnon on Linux, of a worker and its onnxruntime process. The kernel can drop mapped weights at any time."""
+    total = 0
     with suppress(psutil.NoSuchProcess):
-        memory = process.memory_info()
-        return memory.rss - getattr(memory, "shared", 0)
-    return 0
+        for each in (process, *process.children()):
+            memory = each.memory_info()
+            total += memory.rss - getattr(memory, "shared", 0)
+    return total
 
 
 def work_as_child(folder: JobFolder, limits: Limits) -> None:

@@ -41,6 +41,7 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         folder=folder.results,
         options=options if isinstance(options, Options) else Options(),
         limits=limits,
+        may_fork=True,
         samples=sorted(folder.samples.iterdir(), key=lambda path: int(path.stem)),
     )
     if isinstance(options, InspectOptions):

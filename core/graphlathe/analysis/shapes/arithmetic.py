@@ -5,7 +5,7 @@ from graphlathe.analysis.parameters import axis_of, reduced_axes, vector
 from graphlathe.analysis.shapes.table import Guess, agree, broadcast_shapes, shape_rule
 from graphlathe.analysis.signature import Contradiction
 from graphlathe.ir import Node, Shape
-from graphlathe.ir.dim import floordiv, is_size_arithmetic, maximum
+from graphlathe.ir.dim import differ, floordiv, is_size_arithmetic, maximum
 
 _GEMM_OF_ANY_RANK = 29
 
@@ -28,7 +28,14 @@ def dynamic_quantize(node: Node) -> list[Guess]:
     return [node.inputs[0].shape, (), ()]
 
 
-@shape_rule(*BROADCASTING, "PRelu")  # onnxruntime lets the slope grow the result
+@shape_rule("PRelu")
+def prelu(node: Node) -> Guess:
+    """onnxruntime lets the slope grow the result, which onnx's checker would contradict."""
+    x, result = node.inputs[0].shape, broadcast_shapes([value.shape for value in node.inputs])
+    return None if x is None or result is None or len(x) != len(result) or any(map(differ, x, result)) else result
+
+
+@shape_rule(*BROADCASTING)
 def broadcasting(node: Node) -> Guess:
     return broadcast_shapes([value.shape for value in node.inputs])
 

@@ -1,0 +1,108 @@
+"""What runs in the child process. A fresh interpreter starts here, so this module imports little."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from typing import IO, Any
+
+import onnxruntime
+
+_SECONDS_BETWEEN_PARENT_CHECKS = 0.1
+_sessions: dict[int, Any] = {}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """By default, a session computes a model exactly as it is written, in as little memory as it can."""
+
+    optimize: bool = False
+    """Whether onnxruntime's own optimizer is on, as it is for a user who sets nothing."""
+    prepack: bool = False
+    """Whether onnxruntime may copy the weights into its own layout."""
+    threads: int = 0
+    data_folder: str | None = None
+    custom_op_library: str | None = None
+
+
+def serve(requests: IO[bytes], replies: IO[bytes], parent: int) -> None:
+    """Answer calls until the parent leaves."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, but the parent decides what stops
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        for stream in (1, 2):
+            os.dup2(nowhere.fileno(), stream)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    while True:
+        try:
+            closed, function, arguments = pickle.load(requests)
+        except EOFError:
+            return
+        for key in closed:
+            _sessions.pop(key, None)
+        try:
+            reply = pickle.dumps((function(*arguments), None), pickle.HIGHEST_PROTOCOL)
+        except Exception as error:  # onnxruntime's errors share no other base class
+            reply = pickle.dumps((None, str(error) or type(error).__name__))
+        replies.write(reply)
+        replies.flush()
+        del arguments, reply
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(_SECONDS_BETWEEN_PARENT_CHECKS)
+    os._exit(1)
+
+
+def _open(model: bytes | str, settings: Settings) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, settings.threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not settings.optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # The default order transposes every weight before it uses the first.
+        options.execution_order, options.enable_mem_pattern = onnxruntime.ExecutionOrder.PRIORITY_BASED, False
+    if not settings.prepack:
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    if settings.data_folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", settings.data_folder)
+    if settings.custom_op_library:
+        options.register_custom_ops_library(settings.custom_op_library)
+    options.add_session_config_entry("session.load_model_format", "ONNX")  # whatever the file's name ends in
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+
+
+def open_session(key: int, model: bytes | str, settings: Settings) -> tuple[list[str], list[str]]:
+    """Returns the names of the inputs and of the outputs."""
+    session = _sessions[key] = _open(model, settings)
+    inputs = (*session.get_inputs(), *session.get_overridable_initializers())
+    return [entry.name for entry in inputs], [entry.name for entry in session.get_outputs()]
+
+
+def run(key: int, feed: dict[str, Any], seconds: float | None) -> list[Any]:
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = 4
+    alarm = threading.Timer(seconds or 0, setattr, (options, "terminate", True))
+    if seconds:
+        alarm.start()
+    try:
+        return list(_sessions[key].run(None, feed, options))
+    finally:
+        alarm.cancel()
+
+
+def run_once(model: bytes, feed: dict[str, Any]) -> list[Any]:
+    return list(_open(model, Settings(threads=1)).run(None, feed))
+
+
+def warm_up(model: bytes) -> None:
+    """Fill onnxruntime's registries in this very process, so that children forked from it need not."""
+    _open(model, Settings(threads=1))
+
+
+def main() -> None:
+    serve(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"), os.getppid())

@@ -1,0 +1,42 @@
+"""A model that is loaded in the child process."""
+
+import itertools
+from typing import Any
+
+from graphlathe.runtime import child
+from graphlathe.runtime.child import Settings
+from graphlathe.runtime.process import call, current_child
+
+Feed = dict[str, Any]
+
+_keys = itertools.count()
+
+
+class Session:
+    def __init__(self, model: bytes | str, settings: Settings, size: int = 0, seconds: float | None = None) -> None:
+        """`model` is a message or a path, and `size` its bytes with all weights. `seconds` limits each run."""
+        self._key, self._model, self._settings, self._size, self._seconds = next(_keys), model, settings, size, seconds
+        self._load()
+
+    def _load(self) -> None:
+        self._child = current_child()
+        self._child.bytes_given += self._size
+        self.inputs, self.outputs = self._child.call(child.open_session, self._key, self._model, self._settings)
+
+    def run(self, values: Feed) -> dict[str, Any]:
+        """Of the values, the model takes those that it has inputs for. After a crash, it is loaded again."""
+        if not self._child.is_usable:
+            self._load()
+        feed = {name: values[name] for name in self.inputs if name in values}
+        results = self._child.call(child.run, self._key, feed, self._seconds)
+        self._child.bytes_given += sum(getattr(array, "nbytes", 0) for array in (*feed.values(), *results))
+        return dict(zip(self.outputs, results, strict=True))
+
+    def __del__(self) -> None:
+        if owner := getattr(self, "_child", None):
+            owner.closed_sessions.append(self._key)
+
+
+def run_once(model: bytes, feed: Feed) -> list[Any]:
+    """Load and run a small model, on one thread."""
+    return call(child.run_once, model, feed)
