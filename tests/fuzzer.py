@@ -12,8 +12,10 @@ from concurrent.futures.process import BrokenProcessPool
 
 import onnx
 
+from fuzzing.editing import options_of
 from fuzzing.judge import fault_in
-from fuzzing.mutations import all_patterns, random_model
+from fuzzing.mutations import random_model
+from fuzzing.seeds import all_cases
 from fuzzing.shrinking import shrunk
 from graphlathe.pipeline import catalogue
 
@@ -27,7 +29,7 @@ def judge(seed, proto):
         return [], counts
     small = shrunk(proto)
     text = "\n".join(line[:400] for line in onnx.printer.to_text(small).splitlines()[2:])
-    return [f"seed {seed}: {fault_in(small)}\n{text}"], counts
+    return [f"seed {seed}: {fault_in(small)} with {options_of(small)}\n{text}"], counts
 
 
 def within(seconds, function, *arguments):
@@ -53,7 +55,7 @@ def fuzz(seeds):
 
 
 def main(first, count, processes=1):
-    all_patterns()  # once, for all processes
+    all_cases()  # once, for all processes
     total, failures, seeds = Counter(), 0, range(first, first + count)
     with ProcessPoolExecutor(processes) as pool:
         for faults, counts in pool.map(fuzz, (seeds[k : k + _BATCH] for k in range(0, count, _BATCH))):

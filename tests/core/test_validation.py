@@ -169,7 +169,7 @@ def test_samples_and_test_shapes_help_where_guessing_fails(tmp_path):
 @pytest.mark.parametrize(
     ("want", "got", "agrees"),
     [
-        (np.float32([1, 1e-9]), np.float32([1.00001, 2e-9]), True),
+        (np.float32([1, 1, 1, 1e-9]), np.float32([1, 1, 1.00001, 2e-9]), True),
         (np.float32([1e-9, 1e-9]), np.float32([1e-9, 2e-9]), False),
         (np.float32([1, 1, -3e38, -3e38, -3e38]), np.float32([1, 1.1, -3e38, -3e38, -3e38]), False),
         (np.float16([1]), np.float16([1.002]), True),

@@ -1,5 +1,7 @@
 """Small edits of a ModelProto."""
 
+import json
+
 import onnx
 from onnx import helper
 
@@ -9,6 +11,15 @@ WITH_TUPLES = "is optimized with its values passed through tuples"
 
 def copied(proto):
     return onnx.load_from_string(proto.SerializeToString())
+
+
+def set_options(proto, options):
+    """They travel in the model, so that shrinking keeps them."""
+    helper.set_model_props(proto, {"options": json.dumps(options)})
+
+
+def options_of(proto):
+    return json.loads(proto.metadata_props[0].value) if proto.metadata_props else {}
 
 
 def names(graph):

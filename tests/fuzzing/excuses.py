@@ -4,16 +4,18 @@ import re
 
 import numpy as np
 
-from fuzzing.reference import operands_of, results_of
+from fuzzing.noise import distance
+from fuzzing.reference import operands_of
 
 
-def is_close(want, got, tolerance):
-    if want.shape != got.shape or want.dtype != got.dtype or want.dtype.kind != "f":
-        return want.dtype == got.dtype and np.array_equal(want, got)
+def differing(want, got, tolerance):
+    """Where two tensors of one shape and type differ by more than a share of the wanted element's own size."""
+    if want.dtype.kind != "f":
+        return want != got
     if not tolerance:  # which tells the zeros apart
-        return np.array_equal(want, got, equal_nan=True) and (np.signbit(want) == np.signbit(got))[want == 0].all()
-    sizes = np.abs(want[np.isfinite(want)].astype(np.float64))
-    return np.allclose(got, want, rtol=tolerance, atol=tolerance * max(1, sizes.max(initial=0)), equal_nan=True)
+        return (distance(want, got) > 0) | ((want == 0) & (np.signbit(want) != np.signbit(got)))
+    size = np.where(np.isfinite(want), np.abs(want), 0).astype(np.float64)
+    return distance(want, got) > tolerance * size + np.finfo(want.dtype).tiny
 
 
 def tolerance_for_exact_rules(text):
@@ -26,20 +28,11 @@ def tolerance_for_exact_rules(text):
     return 1e-300 if "= Where " in text else 0
 
 
-def only_infinities_met(want, got, tolerance):
-    """Whether the two differ only by NaN for an infinity. In a sum, that depends on the order of the terms."""
+def infinities_met(want, got):
+    """Where NaN stands for an infinity. In a sum, that depends on the order of the terms."""
     if want.dtype.kind != "f":
-        return False
-    is_lost = (np.isnan(want) & np.isinf(got)) | (np.isinf(want) & np.isnan(got))
-    return is_close(want[~is_lost], got[~is_lost], tolerance)
-
-
-def is_chaotic(proto, run, position, wanted, is_half):
-    """Whether the original itself gives another result when its inputs move by a few units in the last place."""
-    nudges = (2e-3, -2e-3) if is_half else (1e-6, -1e-6, 3e-7)
-    return not all(
-        is_close(wanted, results_of(proto, nudge)[run][1][position], 1e-2 if is_half else 5e-5) for nudge in nudges
-    )
+        return np.zeros(want.shape, bool)
+    return (np.isnan(want) & np.isinf(got)) | (np.isinf(want) & np.isnan(got))
 
 
 def _has_tiny_norm(node, x):

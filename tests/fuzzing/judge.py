@@ -1,72 +1,101 @@
 """Whether a model is optimized into one that computes the same."""
 
+import functools
 from collections import Counter
 
 import numpy as np
 import onnx
 
-from fuzzing.editing import WITH_TUPLES, through_tuples
+import graphlathe
+from fuzzing.editing import WITH_TUPLES, options_of, through_tuples, with_outputs
 from fuzzing.excuses import (
     breaks_an_assumption,
+    differing,
     had_a_wrong_size,
-    is_chaotic,
-    is_close,
-    only_infinities_met,
+    infinities_met,
     tolerance_for_exact_rules,
 )
+from fuzzing.noise import distance, spreads
 from fuzzing.reference import results_of, run_all
-from graphlathe.rewrite.registry import REWRITES
+from graphlathe.pipeline import catalogue
 from graphs import fired, optimize
 
-ROUNDING = 1e-4
+ROUNDING, HALF = 2e-5, 5e-3
+_NOISE_FACTOR = 6
 
 
 def fault_in(proto, counts=None):
     """What is wrong with the optimized model, or None."""
+    options = options_of(proto)
+    is_cut = "outputs" in options
+    borders = [name for name in options.get("inputs", ()) if all(name != info.name for info in proto.graph.input)]
+    reference = with_outputs(proto, [*options["outputs"], *borders]) if is_cut else proto
     try:
-        runs = results_of(proto)
+        runs = results_of(reference, with_extremes=True)
+        if is_cut:
+            results_of(proto)
         if b"Dropout" in proto.SerializeToString():  # it may have become random
-            np.testing.assert_equal(runs, results_of(proto))
+            np.testing.assert_equal(runs, results_of(reference, with_extremes=True))
     except Exception:
         return None
     try:
-        has_tuples = proto.doc_string == WITH_TUPLES
-        after, report = optimize(through_tuples(proto), effects="lower") if has_tuples else optimize(proto)
-        onnx.checker.check_model(after)
-        rules = fired(report) & REWRITES.keys()
-        runs = dict(enumerate(runs))
-        if "fuse_attention" in rules:  # the one exception to law 7
-            runs = {index: run for index, run in runs.items() if all(array.size for array in run[0].values())}
-        gotten = run_all(after, [feed for feed, _ in runs.values()])
+        if proto.doc_string == WITH_TUPLES:
+            after, report = optimize(through_tuples(proto), effects="lower")
+        else:
+            after, report = optimize(proto, **options)
+        onnx.checker.check_model(after, full_check=True)
+        rules = fired(report) & {info.name for info in catalogue()}
+        tolerance = tolerance_for(proto, rules, options)
+        runs = [(feed, wanted) for feed, wanted in runs if _is_promised(feed, rules, tolerance)]
+        names = [info.name for info in reference.graph.output]
+        feeds = [feed | dict(zip(names, wanted, strict=True)) for feed, wanted in runs]
+        taken = {info.name for info in after.graph.input}
+        feeds = [{name: array for name, array in feed.items() if name in taken} for feed in feeds]
+        gotten = run_all(after, feeds)
+    except (graphlathe.InvalidOption, graphlathe.ValidationFailed) as refusal:
+        return None if options.keys() & {"opset", "outputs", "precision"} else f"refused: {refusal}"
     except Exception as error:
         return f"{type(error).__name__}: {str(error)[:200]}"
     (Counter() if counts is None else counts).update({"graphs", *rules})
-    tolerance, is_half = tolerance_for(proto, rules)
-
-    def agree(index, feed, position, want, got):
-        if want.shape != got.shape:
-            return want.size == got.size == 0 and had_a_wrong_size(proto, after)
-        if is_close(want, got, tolerance):
-            return True
-        if want.dtype != got.dtype or tolerance < 1e-14:
-            return False
-        if tolerance >= ROUNDING and only_infinities_met(want, got, tolerance):
-            return True
-        return breaks_an_assumption(after, rules, feed) or is_chaotic(proto, index, position, want, is_half)
-
-    for (index, (feed, wanted)), results in zip(runs.items(), gotten, strict=True):
-        for position, pair in enumerate(zip(wanted, results, strict=True)):
-            if not agree(index, feed, position, *pair):
+    for index, ((feed, wanted), given, results) in enumerate(zip(runs, feeds, gotten, strict=True)):
+        noise = functools.cache(functools.partial(spreads, reference, feed, wanted, tolerance == HALF))
+        for position, (want, got) in enumerate(zip(wanted, results, strict=False)):
+            if want.shape != got.shape and want.size == got.size == 0 and had_a_wrong_size(proto, after):
+                continue
+            is_right = _agrees(want, got, tolerance, lambda noise=noise, position=position: noise()[position])
+            if not (is_right or (tolerance >= ROUNDING and breaks_an_assumption(after, rules, given))):
                 return f"output {position} differs in run {index}"
     return None
 
 
-def tolerance_for(proto, rules):
-    """0 for equal bits. Also whether the model computes in float16."""
+def _is_promised(feed, rules, tolerance):
+    if "fuse_attention" in rules and not all(array.size for array in feed.values()):
+        return False  # the one exception to law 7
+    return tolerance < ROUNDING or all(np.isfinite(a).all() for a in feed.values() if a.dtype.kind == "f")
+
+
+def _agrees(want, got, tolerance, spread):
+    if want.dtype != got.dtype:
+        return False
+    if want.shape != got.shape:
+        return tolerance >= ROUNDING and want.size > 0 and np.isinf(spread()).all()
+    wrong = differing(want, got, tolerance)
+    if tolerance >= ROUNDING:
+        wrong &= ~infinities_met(want, got)
+    if tolerance == HALF and want.dtype.kind == "f":  # float16 has few digits left below 6e-5
+        wrong &= distance(want, got) > 1e-4
+    if not wrong.any() or tolerance < 1e-14:
+        return not wrong.any()
+    return bool((distance(want, got) <= _NOISE_FACTOR * spread())[wrong].all())
+
+
+def tolerance_for(proto, rules, options):
+    """As a share of each element's size, or 0 for equal bits."""
     text = onnx.printer.to_text(proto)
     # onnxruntime skips some float16 roundings, depending on what stands between two ops.
-    if "float16" in text or b"to\x18\n" in proto.SerializeToString():
-        return 2e-2, True
-    if not all(REWRITES[name].exact for name in rules):
-        return ROUNDING, False
-    return tolerance_for_exact_rules(text), False
+    if "float16" in text or b"to\x18\n" in proto.SerializeToString() or options.get("precision") == "fp16":
+        return HALF
+    if not rules <= {info.name for info in catalogue() if info.exact}:
+        return ROUNDING
+    # Another version of an op has another kernel.
+    return ROUNDING if "opset" in options else tolerance_for_exact_rules(text)

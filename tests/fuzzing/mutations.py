@@ -1,36 +1,22 @@
 """Random graphs: a rule's own test case, chained to another, bent into a near miss, retyped or put in a body."""
 
-import functools
 import random
-import runpy
-from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from fuzzing.editing import WITH_TUPLES, copied, names
+from fuzzing.editing import WITH_TUPLES, copied, names, set_options
 from fuzzing.reference import results_of
+from fuzzing.seeds import FIRST_OPEN_SEED, pick, pool
 
 SWAPS = [
     "Add Sub Mul Div Min Max",
-    "Relu Neg Abs Tanh Exp Sigmoid Erf Identity",
+    "Relu Neg Abs Tanh Exp Sigmoid Erf Identity Floor Ceil Round",
     "ReduceSum ReduceMean ReduceMax",
     "And Or",
 ]
 SWAPS = {op: group.split() for group in SWAPS for op in group.split()}
-
-
-@functools.cache
-def all_patterns():
-    files = sorted(Path(__file__).parents[1].glob("rules/test_*.py"))
-    models = [case.model() for file in files for case in runpy.run_path(str(file)).get("CASES", ())]
-    return [m for m in models if all(info.type.tensor_type.elem_type for info in m.graph.input)]
-
-
-@functools.cache
-def patterns(*, large=False):
-    return [m for m in all_patterns() if (m.ByteSize() >= 300_000) == large]
 
 
 def chain(proto, rng):
@@ -38,12 +24,12 @@ def chain(proto, rng):
         return info.type.tensor_type.elem_type, len(info.type.tensor_type.shape.dim)
 
     output = proto.graph.output[0]
-    others = [
-        m
-        for m in patterns()
+    others = {
+        key: m
+        for key, m in pool(is_frozen=rng.is_frozen).items()
         if m.opset_import == proto.opset_import and m.graph.input and kind(m.graph.input[0]) == kind(output)
-    ]
-    other = onnx.compose.add_prefix_graph(rng.choice(others).graph, f"p{len(proto.graph.node)}_")
+    }
+    other = onnx.compose.add_prefix_graph(pick(others, rng).graph, f"p{len(proto.graph.node)}_")
     proto.graph.node.extend([helper.make_node("Identity", [output.name], [other.input[0].name]), *other.node])
     proto.graph.initializer.extend(other.initializer)
     proto.graph.input.extend(other.input[1:])
@@ -133,13 +119,74 @@ def put_in_body(proto, rng):
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
 
 
+def misdeclare_body(proto, rng):
+    """Runtimes let a body declare a wrong size, and exporters do."""
+    typed = onnx.shape_inference.infer_shapes(proto)
+    body = rng.choice([a.g for node in typed.graph.node for a in node.attribute if a.HasField("g")])
+    rng.choice(rng.choice(body.output).type.tensor_type.shape.dim).dim_value = rng.choice([1, 2, 7])
+    del proto.graph.node[:]
+    proto.graph.node.extend(typed.graph.node)
+
+
+def _append(proto, op, *constants, **attributes):
+    """Put the first output through one more op."""
+    output, tag = proto.graph.output[0], f"s{len(proto.graph.node)}_{len(proto.graph.initializer)}"
+    dtype = helper.tensor_dtype_to_np_dtype(output.type.tensor_type.elem_type)
+    tensors = [numpy_helper.from_array(np.array(c).astype(dtype), f"{tag}_{k}") for k, c in enumerate(constants)]
+    proto.graph.initializer.extend(tensors)
+    proto.graph.node.append(helper.make_node(op, [output.name, *(t.name for t in tensors)], [tag], **attributes))
+    output.name = tag
+
+
+def end_in_step(proto, rng):
+    for op in rng.choice([[], ["Mul"], ["Div", "Mul"], ["Mul", "Div"], ["Add", "Mul", "Sub"]]):
+        _append(proto, op, rng.choice([3, 10, 255, 49, 0.1]))
+    if (step := rng.choice(["Floor", "Ceil", "Round", "Cast"])) == "Cast":
+        _append(proto, "Clip", -1e4, 1e4)  # or else the result is undefined
+    _append(proto, step, **({"to": rng.choice([TensorProto.INT32, TensorProto.INT64])} if step == "Cast" else {}))
+
+
+def start_from_integers(proto, rng):
+    info = rng.choice([info for info in proto.graph.input if info.type.tensor_type.elem_type == TensorProto.FLOAT])
+    proto.graph.node.insert(0, helper.make_node("Cast", [f"{info.name}_whole"], [info.name], to=TensorProto.FLOAT))
+    info.name, info.type.tensor_type.elem_type = (
+        f"{info.name}_whole",
+        rng.choice([TensorProto.UINT8, TensorProto.INT64]),
+    )
+
+
+def make_tiny(proto, rng):
+    _append(proto, "Mul", 1e-5)
+
+
 MUTATIONS = [*[chain, change_constant] * 3, *[change_attribute, change_op, rewire] * 2]
 MUTATIONS += [share, change_dim, change_dim, change_dtype, change_opset, change_opset, put_in_body]
+MUTATIONS += [misdeclare_body, end_in_step, end_in_step, start_from_integers, make_tiny]
+
+
+def random_options(proto, rng):
+    kind, values = rng.randrange(20), names(proto.graph)
+    if kind < 4:
+        return {"exact": True}
+    if kind < 7:
+        return {"opset": rng.choice([9, 11, 12, 13, 14, 17, 18, 20, 21, 23])}
+    if kind == 7:
+        return {"precision": rng.choice(["fp16", "fp16", "fp32"]), "validation": "auto"}
+    if kind < 10 and len(values) > 1:
+        border, result = (values[index] for index in sorted(rng.sample(range(len(values)), 2)))
+        return {"outputs": [result]} | ({"inputs": [*(i.name for i in proto.graph.input), border]} if kind == 9 else {})
+    return {}
+
+
+class Dice(random.Random):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.is_frozen = seed < FIRST_OPEN_SEED
 
 
 def random_model(seed):
-    rng = random.Random(seed)
-    proto = copied(rng.choice(patterns(large=seed % 100 == 99)))  # those are slow
+    rng = Dice(seed)
+    proto = copied(pick(pool(is_frozen=rng.is_frozen, is_large=seed % 100 == 99), rng))  # large ones are slow
     for _ in range(rng.randint(1, 6)):
         mutant = copied(proto)
         try:
@@ -149,5 +196,8 @@ def random_model(seed):
         except Exception:  # the mutation does not fit this model
             continue
         proto = mutant
-    proto.doc_string = WITH_TUPLES if seed % 25 == 7 else ""
+    if seed % 25 == 7:
+        proto.doc_string = WITH_TUPLES
+    else:
+        set_options(proto, random_options(proto, rng))
     return proto

@@ -12,6 +12,7 @@ from graphs import SIZES, feed_for, session
 
 NEEDS_ELEMENTS = {"Attention", "Einsum", "TopK", "RotaryEmbedding"}
 """onnxruntime refuses or crashes on an empty input to these."""
+EXTREMES = (np.nan, np.inf, -np.inf, 0.0, -0.0)
 
 
 def operands_of(proto, ops, feed):
@@ -59,17 +60,37 @@ def run_all(proto, feeds):
     return [run(runner or session(proto), feed, 60 * (b"Loop" in text)) for feed in feeds]
 
 
-def results_of(proto, nudge=0.0):
+def varied(feed, seed, *, with_extremes=False):
+    """Other values in the same shapes: integers of both signs, and floats that often tie or land on a step."""
+    random, result = np.random.default_rng(seed), {}
+    for name, array in feed.items():
+        data = array
+        if array.dtype.kind in "iu" and array.size > 1:
+            data = random.integers(-100, 256, array.shape)
+        elif array.dtype.kind == "f":
+            data = np.round(array * 4) / 4
+            if with_extremes:
+                data = np.where(random.random(array.shape) < 0.3, random.choice(EXTREMES, array.shape), array)
+        result[name] = np.asarray(data).astype(array.dtype)
+    return result
+
+
+def feeds_for(proto, with_extremes):
+    needs_elements = any(op.encode() in proto.SerializeToString() for op in NEEDS_ELEMENTS)
+    feeds = [feed_for(proto, sizes, seed) for seed, sizes in enumerate(SIZES[:3] if needs_elements else SIZES)]
+    return [*feeds, varied(feeds[1], 0), *[varied(feeds[0], 1, with_extremes=True)] * with_extremes]
+
+
+def results_of(proto, *, with_extremes=False):
     """The inputs that a model accepts, with its results. Its outputs get their types on the way."""
     for info in proto.graph.output:
         info.ClearField("type")
     runner, feeds, text = session(proto), [], proto.SerializeToString()
-    for seed, sizes in enumerate(SIZES[:3] if any(op.encode() in text for op in NEEDS_ELEMENTS) else SIZES):
-        feed = feed_for(proto, sizes, seed)
+    for feed in feeds_for(proto, with_extremes):
         try:
             results = run(runner, feed, 1 * (b"Loop" in text))
             if not (b"Concat" in text or b"allowzero" in text) or is_specified(proto, feed):
-                feeds.append({name: nudged(array, nudge) for name, array in feed.items()})
+                feeds.append(feed)
         except Exception:
             continue
         for info, array in zip(proto.graph.output, results, strict=True) if len(feeds) == 1 else ():
@@ -79,7 +100,3 @@ def results_of(proto, nudge=0.0):
     onnx.checker.check_model(proto, full_check=True)
     # Anew, because a rejected run has drawn random numbers too, and the types may keep the model from loading.
     return list(zip(feeds, run_all(proto, feeds), strict=True))
-
-
-def nudged(array, share):
-    return np.asarray(array * array.dtype.type(1 + share)) if array.dtype.kind == "f" else array
