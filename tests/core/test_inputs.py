@@ -14,7 +14,8 @@ from graphs import model, optimize, parse
 
 WEIGHT = np.random.default_rng(0).standard_normal
 DETECTOR = """(float[1,6,4] boxes, float[1,1,6] logits) => (int64[K,3] kept, float[1,1,6] scores) {
-    shifted = Sub(logits, prior)  scores = Sigmoid(shifted)  kept = NonMaxSuppression(boxes, scores, most, iou, least) }"""
+    shifted = Sub(logits, prior)  scores = Sigmoid(shifted)
+    kept = NonMaxSuppression(boxes, scores, most, iou, least) }"""
 LIMITS = {"most": [3], "iou": np.float32([0.5]), "least": np.float32([0.5])}
 
 

@@ -54,7 +54,7 @@ CASES = [
     stays("share_shapes", "Shape(x), Shape(y)", x="float[N]", y="float[M]"),
     stays("share_shapes", "Shape(NonZero(x)), Shape(NonZero(Relu(x)))"),
     fires("fold_constants", "x, Max(*(Shape(x) * 0 + i for i in range(70)))", ""),
-    fires("fold_known_shapes", "x, Shape(PRelu(x, rand(2, 1, 3)))", "", x="float[4,3]"),
+    stays("fold_known_shapes", "x, Shape(PRelu(x, rand(2, 1, 3)))", x="float[4,3]"),
     stays("fold_known_shapes", "Less(Cast(Shape(x), to=INT32) * np.int32(2**24), np.int32(0))", x="float[N]"),
     stays("share_shapes", "Shape(Reshape(x, Concat([2], Shape(x, end=1), [1], axis=0)))", x="float[N,2]", opset=15),
     stays("share_shapes", "Shape(Exp(Cos(Sin(Cast(NonZero(x), to=FLOAT))) + 1.0) + 2.0)", opset=11),
