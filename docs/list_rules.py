@@ -2,7 +2,7 @@
 
 import sys
 
-from graphlathe.pipeline import catalogue
+from graphlathe.pipeline import list_rules
 
 INTRODUCTION = """\
 # Rules
@@ -15,9 +15,9 @@ leaves those out. [The laws](optimizer.md#laws) hold for all.
 
 def page() -> str:
     lines = [INTRODUCTION]
-    for family in sorted({entry.family for entry in catalogue()}):
+    for family in sorted({entry.family for entry in list_rules()}):
         lines += [f"## {family}", "", "| Name | Does | Notes |", "|---|---|---|"]
-        for entry in sorted(catalogue(), key=lambda entry: entry.name):
+        for entry in sorted(list_rules(), key=lambda entry: entry.name):
             if entry.family == family:
                 notes = {"pass": entry.kind == "pass", "rounding": not entry.exact, "opt-in": not entry.default}
                 lines.append(f"| `{entry.name}` | {entry.equation} | {', '.join(filter(notes.get, notes))} |")

@@ -46,11 +46,10 @@ def download():
 
 
 @pytest.fixture
-def inject():
-    """A decorator that registers rules for one test."""
-    from graphlathe import pipeline  # noqa: F401  the real rules come first
-    from graphlathe.rewrite.registry import REWRITES, Family
+def inject(monkeypatch):
+    """A decorator that adds rules for one test."""
+    from graphlathe import rules
+    from graphlathe.rewrite.rule import RuleSet
 
-    yield Family("injected")
-    for name in [name for name, rewrite in REWRITES.items() if rewrite.family == "injected"]:
-        del REWRITES[name]
+    monkeypatch.setitem(rules.FAMILIES, "injected", RuleSet())
+    return rules.FAMILIES["injected"]

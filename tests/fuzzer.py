@@ -17,7 +17,7 @@ from fuzzing.judge import fault_in
 from fuzzing.mutations import random_model
 from fuzzing.seeds import all_cases
 from fuzzing.shrinking import shrunk
-from graphlathe.pipeline import catalogue
+from graphlathe.pipeline import list_rules
 
 _BATCH = 250
 _SECONDS_TO_MAKE, _SECONDS_TO_JUDGE = 10, 300
@@ -61,7 +61,7 @@ def main(first, count, processes=1):
         for faults, counts in pool.map(fuzz, (seeds[k : k + _BATCH] for k in range(0, count, _BATCH))):
             total, failures = total + counts, failures + len(faults)
             print(*faults, sep="\n", end="\n" * bool(faults), flush=True)
-    rules = sorted((total[rule.name], rule.name) for rule in catalogue() if rule.kind == "rule" and rule.default)
+    rules = sorted((total[rule.name], rule.name) for rule in list_rules() if rule.kind == "rule" and rule.default)
     fired = sum(count > 0 for count, _ in rules)
     print(f"{total['graphs']} graphs compared, {failures} faults. {fired} of {len(rules)} default rules fired.")
     print("The rarest:", ", ".join(f"{name} in {count}" for count, name in rules[:5]))

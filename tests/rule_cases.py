@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from graphlathe.pipeline import catalogue
+from graphlathe.pipeline import list_rules
 from graphs import assert_equivalent, fired, model, ops, optimize, parse
 
-EXACT = {info.name for info in catalogue() if info.exact}
+EXACT = {info.name for info in list_rules() if info.exact}
 
 
 @dataclass

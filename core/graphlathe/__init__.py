@@ -7,6 +7,8 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from graphlathe.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from graphlathe.api import Result, SplitResult, inspect, optimize, split
     from graphlathe.errors import GraphlatheError, InvalidModel, InvalidOption, OutOfOrder, ValidationFailed
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
 # Importing onnxruntime otherwise starts an uploader that reports to Microsoft, and whose threads no fork survives.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.1.0"
 __all__ = [
     "GraphlatheError",
     "Inspection",

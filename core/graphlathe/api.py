@@ -73,13 +73,19 @@ class SplitResult(_Files):
 
 
 def optimize(
-    model: Source, *, samples: Sample | Iterable[Sample] = (), custom_op_library: PathLike | None = None, **options: Any
+    model: Source,
+    *,
+    samples: Sample | Iterable[Sample] = (),
+    rules: PathLike | Iterable[PathLike] = (),
+    custom_op_library: PathLike | None = None,
+    **options: Any,
 ) -> Result:
     """Optimize and validate a model. The keywords are the fields of `Options`.
 
-    Each sample is an .npz file, or a mapping from input names to arrays. Raises a `GraphlatheError` on a refusal.
+    Each sample is an .npz file, or a mapping from input names to arrays. Each entry of `rules` is a file of your own
+    rules, or its text. Raises a `GraphlatheError` on a refusal.
     """
-    return Result(*_run(model, Options.parse(options), samples, custom_op_library))
+    return Result(*_run(model, Options.parse(options), samples, rules, custom_op_library))
 
 
 def split(
@@ -87,11 +93,12 @@ def split(
     parts: Sequence[Sequence[str]],
     *,
     samples: Sample | Iterable[Sample] = (),
+    rules: PathLike | Iterable[PathLike] = (),
     custom_op_library: PathLike | None = None,
     **options: Any,
 ) -> SplitResult:
     """Optimize a model, and split it into one model for each group of value names. The rest is as for `optimize`."""
-    return SplitResult(*_run(model, SplitOptions.parse(options | {"parts": parts}), samples, custom_op_library))
+    return SplitResult(*_run(model, SplitOptions.parse(options | {"parts": parts}), samples, rules, custom_op_library))
 
 
 def inspect(model: Source, **options: Any) -> Inspection:
@@ -102,14 +109,20 @@ def inspect(model: Source, **options: Any) -> Inspection:
 
 
 def _run(
-    model: Source, options: Options, samples: Sample | Iterable[Sample], library: PathLike | None
+    model: Source,
+    options: Options,
+    samples: Sample | Iterable[Sample],
+    rules: PathLike | Iterable[PathLike],
+    library: PathLike | None,
 ) -> tuple[Path, Report, Sources]:
     folder = Path(tempfile.mkdtemp(prefix="graphlathe-"))
     try:
         with tempfile.TemporaryDirectory(dir=folder) as name:
             inputs = Path(name)
             listed = [samples] if isinstance(samples, str | os.PathLike | Mapping) else samples
+            texts = [rules] if isinstance(rules, str | os.PathLike) else rules
             task = Task(
+                rules=[_rules_file(text, inputs / f"rules text {n}") for n, text in enumerate(texts, 1)],
                 source=_source_file(model, inputs),
                 folder=folder,
                 options=options,
@@ -118,7 +131,7 @@ def _run(
                 custom_op_library=None if library is None else Path(library).absolute(),
             )
             source = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
-            others = [path.absolute() for path in (*task.samples, task.custom_op_library) if path]
+            others = [path.absolute() for path in (*task.samples, *task.rules, task.custom_op_library) if path]
             return folder, pipeline.run(task), Sources(source, others)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -131,6 +144,13 @@ def _source_file(model: Source, folder: Path) -> Path:
     path = folder / "model"
     path.write_bytes(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model)
     return path
+
+
+def _rules_file(given: PathLike, spare: Path) -> Path:
+    if isinstance(given, str) and "=>" in given:  # every rule has an arrow, and no path
+        spare.write_text(given, "utf-8")
+        return spare
+    return Path(given)
 
 
 def _sample_file(sample: Sample, spare: Path) -> Path:

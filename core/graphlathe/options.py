@@ -122,6 +122,10 @@ class Options(BaseOptions):
     exact: bool = Field(default=False, description="Only rewrites that keep results bit for bit.")
     skip: RuleNames = Field(default=[], description="Pass, family or rule names to leave out.")
     enable: RuleNames = Field(default=[], description="Opt-in pass, family or rule names to add.")
+    explain: RuleNames = Field(
+        default=[], description="Rule names. The report says where each nearly matched, and which condition stopped it."
+    )
+    trace: bool = Field(default=False, description="List every firing of a rule in the report, in order.")
     input_shapes: Annotated[dict[str, list[Size]], BeforeValidator(_shapes)] = Field(
         default={}, description="Fix an input's shape, as in x:1,3,224,224."
     )

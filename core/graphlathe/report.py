@@ -102,6 +102,17 @@ class MemoUse(_Part):
     misses: int = 0
 
 
+class Explanation(_Part):
+    rule: str
+    node: str | None = Field(description="Where it nearly matched, or null if it did so nowhere.")
+    reason: str
+
+
+class Firing(_Part):
+    rule: str
+    node: str | None = Field(description="The node that it replaced, or null for a pass.")
+
+
 class Report(_Part):
     id: str
     versions: dict[str, str]
@@ -118,6 +129,8 @@ class Report(_Part):
     kernels: list[KernelReport]
     validation: Validation
     hints: list[str]
+    explanations: list[Explanation] = Field(default=[], description="For the rules that `explain` names.")
+    trace: list[Firing] = Field(default=[], description="With `trace`: the first 100,000 firings.")
     cached: bool = Field(default=False, description="Whether the service had this result from an equal request.")
     seconds: Seconds
 

@@ -2,7 +2,7 @@
 
 import secrets
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,6 +37,9 @@ class Task:
     """An existing folder that receives the result's files and, while the task runs, scratch files."""
     options: Options
     samples: Sequence[Path] = ()
+    rules: Sequence[Path] = ()
+    labels: Mapping[Path, str] = field(default_factory=dict)
+    """What the user calls those of the files that are stored under another name."""
     trusted: bool = False
     """Whether external data may be a symlink that leaves the model's folder. Never for uploads."""
     custom_op_library: Path | None = None
@@ -46,3 +49,6 @@ class Task:
     may_fork: bool = False
     """Whether this process is Graphlathe's own, so that onnxruntime's process can be forked from it."""
     id: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    def label(self, path: Path) -> str:
+        return self.labels.get(path, path.name)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import graphlathe
-from graphlathe.passes.effects.ops import UPDATE_STATE
+from graphlathe.effects.ops import UPDATE_STATE
 from graphs import assert_equivalent, fired, model, ops, optimize, parse, session
 from stateful import interpret, stateful
 

@@ -7,7 +7,7 @@ import pytest
 from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import scan
 from graphlathe.options import Options
-from graphlathe.passes.prepare import prepare
+from graphlathe.pipeline.prepare import prepare
 from graphlathe.task import LOCAL_LIMITS
 from graphlathe.validation.guesses import Guesser, Style
 from graphs import model, optimize, parse

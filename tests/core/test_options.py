@@ -6,7 +6,6 @@ import pytest
 
 import graphlathe
 from graphlathe import InvalidOption, Options
-from graphlathe.rewrite.registry import RETIRED
 from graphs import assert_equivalent, fired, model, ops, optimize, parse
 
 WASTEFUL = "t = Transpose(Transpose(x)); Exp(t) + Exp(t) * Neg(2.0) + 0.0"
@@ -113,8 +112,3 @@ def test_a_result_outlives_its_source_and_cleans_up(tmp_path, monkeypatch):
     del result
     gc.collect()
     assert list(tmp_path.iterdir()) == [path]
-
-
-def test_a_retired_rules_name_is_accepted_with_a_hint(monkeypatch):
-    monkeypatch.setitem(RETIRED, "old_rule", "old_rule is now part of remove_identity")
-    assert "old_rule is now part of remove_identity" in optimize(model("Relu(x)"), skip=["old_rule"])[1].hints

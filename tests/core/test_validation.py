@@ -3,7 +3,6 @@ import onnx
 import pytest
 
 import graphlathe
-from graphlathe.rewrite.registry import REWRITES
 from graphlathe.validation.compare import Tolerance, compare
 from graphs import assert_equivalent, fired, model, ops, optimize, parse
 
@@ -49,7 +48,7 @@ def test_a_rule_that_is_wrong_only_for_padded_masks_or_unequal_dims_is_caught(in
         return None if node.inputs[0].producer else build.op("Shape", build.op("Transpose", node.inputs[0]))
 
     proto = model("x * Cast(Cast(seen, to=BOOL), to=FLOAT), Shape(x)", x="float[B,S]", seen="int64[B,S]")
-    assert validate(proto, skip=[name for name, r in REWRITES.items() if r.family == "shapes"]).dropped_rules == [
+    assert validate(proto, skip=["shapes"]).dropped_rules == [
         "ignore_mask",
         "swap_dims",
     ]

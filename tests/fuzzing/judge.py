@@ -17,7 +17,7 @@ from fuzzing.excuses import (
 )
 from fuzzing.noise import distance, spreads
 from fuzzing.reference import results_of, run_all
-from graphlathe.pipeline import catalogue
+from graphlathe.pipeline import list_rules
 from graphs import fired, optimize
 
 ROUNDING, HALF = 2e-5, 5e-3
@@ -44,7 +44,7 @@ def fault_in(proto, counts=None):
         else:
             after, report = optimize(proto, **options)
         onnx.checker.check_model(after, full_check=True)
-        rules = fired(report) & {info.name for info in catalogue()}
+        rules = fired(report) & {info.name for info in list_rules()}
         tolerance = tolerance_for(proto, rules, options)
         runs = [(feed, wanted) for feed, wanted in runs if _is_promised(feed, rules, tolerance)]
         names = [info.name for info in reference.graph.output]
@@ -95,7 +95,7 @@ def tolerance_for(proto, rules, options):
     # onnxruntime skips some float16 roundings, depending on what stands between two ops.
     if "float16" in text or b"to\x18\n" in proto.SerializeToString() or options.get("precision") == "fp16":
         return HALF
-    if not rules <= {info.name for info in catalogue() if info.exact}:
+    if not rules <= {info.name for info in list_rules() if info.exact}:
         return ROUNDING
     # Another version of an op has another kernel.
     return ROUNDING if "opset" in options else tolerance_for_exact_rules(text)

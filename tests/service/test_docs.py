@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["flat.md", "split.md", "state.md", "python.md"])
+@pytest.mark.parametrize("page", ["flat.md", "split.md", "state.md", "python.md", "writing-rules.md"])
 def test_the_examples_run(page, server, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     environment = os.environ | {

@@ -1,5 +1,6 @@
 import json
 import socket
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -142,3 +143,13 @@ def test_a_client_that_leaves_in_mid_upload_leaves_nothing(server):
         client.sendall(b"POST /optimize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\nsome")
         [folder] = eventually(lambda: server.job_folders() - before)
     assert eventually(lambda: not folder.exists())
+
+
+def test_a_users_rules_and_explain_work_over_http(server):
+    examples = Path(__file__).parents[2] / "examples"
+    files = {"model": (examples / "gate.onnxtxt").read_bytes(), "rules": (examples / "quick_gelu.rules").read_bytes()}
+    report = server.optimize(files=files, explain="quick_gelu").json()
+    assert report["after"]["op_types"] == {"QuickGelu": 1}
+    assert report["explanations"][0]["rule"] == "quick_gelu"
+    reply = server.optimize(files=files | {"rules": ("mine.txt", b"\n\nnonsense(")})
+    assert "mine.txt, line 3" in problem(reply, 422, "invalid-option")

@@ -6,12 +6,12 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from graphlathe.analysis.fallback import UNTYPED, Typed, without_shapes
-from graphlathe.analysis.parameters import normalize, scalar
-from graphlathe.analysis.shapes import Guess
-from graphlathe.analysis.signature import Contradiction
 from graphlathe.ir import Dim, Endpoint, Graph, Node, Tensor, Value, dtypes
 from graphlathe.ir.declarations import DeclaredDim, declared_shape
 from graphlathe.ir.dim import Atom, unknown, unknowns_in
+from graphlathe.ops import Guess
+from graphlathe.ops.parameters import normalize, scalar
+from graphlathe.ops.signature import Contradiction
 
 InferGraph = Callable[[Graph], None]
 

@@ -4,11 +4,12 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from graphlathe import runtime
-from graphlathe.analysis.numpy_ops import CORRECTLY_ROUNDED, INTEGER_ONLY, MOVEMENT, Kernel
-from graphlathe.analysis.op_kinds import RESHAPES
-from graphlathe.analysis.parameters import perm_of, static_shape
 from graphlathe.ir import Array, Node, Scratch, Tensor, dtypes
 from graphlathe.ir.attributes import store_attribute
+from graphlathe.ops import facts
+from graphlathe.ops.definition import Kernel
+from graphlathe.ops.parameters import perm_of, static_shape
+from graphlathe.ops.traits import VIEW
 
 _IR_VERSION = 10
 _MOST_UNROUNDED = 1 << 14
@@ -21,12 +22,12 @@ def evaluate(node: Node, scratch: Scratch) -> list[Tensor] | None:
         return known if len(known) == len(outputs) else None
     if node.op in ("Cast", "Identity") and node.inputs[0].dtype == node.output.dtype == dtypes.FLOAT16:
         return [node.inputs[0].const] if node.inputs[0].const else None
-    if node.op in RESHAPES and (source := node.inputs[0].const) and (shape := static_shape(node.output)) is not None:
+    if node.op in VIEW and (source := node.inputs[0].const) and (shape := static_shape(node.output)) is not None:
         return [source.reshaped(shape)]
     if node.op == "Transpose" and perm_of(node) == [1, 0] and (x := node.inputs[0].const) and (flip := x.flipped()):
         return [flip]
     arrays = [value.const.array() if value.const else None for value in node.inputs]
-    if kernel := MOVEMENT.get(node.op):
+    if kernel := facts(node).move:
         results = run_kernel(kernel, node, arrays)
     elif not all(value.dtype in dtypes.NATIVE for value in (*node.inputs, *outputs) if value):
         return None
@@ -38,9 +39,9 @@ def evaluate(node: Node, scratch: Scratch) -> list[Tensor] | None:
 
 
 def _compute(node: Node, arrays: list[Array | None]) -> list[Array] | None:
-    kernel = CORRECTLY_ROUNDED.get(node.op)
+    kernel = facts(node).compute
     if kernel is None and node.output.dtype not in dtypes.FLOATS:
-        kernel = INTEGER_ONLY.get(node.op)
+        kernel = facts(node).compute_integers
     return run_kernel(kernel, node, arrays) if kernel else _run_in_onnxruntime(node, arrays)
 
 

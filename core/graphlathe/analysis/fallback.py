@@ -2,20 +2,18 @@
 
 from onnx import NodeProto, TensorProto, TypeProto, helper, shape_inference
 
-from graphlathe.analysis.shapes import Guess
-from graphlathe.analysis.signature import Contradiction
 from graphlathe.ir import Node, Tensor
 from graphlathe.ir.attributes import store_attribute
 from graphlathe.ir.declarations import declared_shape, store_type
 from graphlathe.ir.dim import Poly
 from graphlathe.ir.tensor import SMALL_BYTES
+from graphlathe.ops import Guess
+from graphlathe.ops.signature import Contradiction
+from graphlathe.ops.traits import UNRELIABLE_SIZES
 
 Typed = tuple[int, Guess, TypeProto | None]
 """A dtype, a shape, and the type of what is no tensor."""
 UNTYPED: Typed = (0, None, None)
-
-_UNRELIABLE_SIZES = frozenset({"Einsum", "MaxUnpool", "QLinearConv", "STFT", "SplitToSequence", "StringNormalizer"})
-"""Here onnx and onnxruntime disagree in some cases, so only the rank is taken."""
 
 
 def infer_with_onnx(node: Node) -> list[Typed]:
@@ -52,7 +50,7 @@ def infer_with_onnx(node: Node) -> list[Typed]:
         declared = declared_shape(inferred)
         if declared is None:
             return inferred.tensor_type.elem_type, None, None
-        if node.op in _UNRELIABLE_SIZES:
+        if node.op in UNRELIABLE_SIZES:
             declared = [None] * len(declared)
         return (
             inferred.tensor_type.elem_type,

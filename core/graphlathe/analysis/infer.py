@@ -8,24 +8,20 @@ from onnx import SparseTensorProto
 from graphlathe.analysis import control_flow
 from graphlathe.analysis.fallback import UNTYPED, Typed, infer_with_onnx, without_shapes
 from graphlathe.analysis.items import HEAVIEST_DIM, follow_items
-from graphlathe.analysis.numpy_ops import constant_tensor, fill_value
-from graphlathe.analysis.parameters import ITEM_TYPES, vector
 from graphlathe.analysis.sensitivity import makes_counts
-from graphlathe.analysis.shapes import SHAPE_RULES
-from graphlathe.analysis.signature import Contradiction, check_signature, output_dtypes
 from graphlathe.ir import Dim, Graph, Model, Node, Value, dtypes, order
 from graphlathe.ir.clone import instantiate
 from graphlathe.ir.declarations import declared_shape
 from graphlathe.ir.dim import Poly, assume_at_least, bounds, is_size_arithmetic, maximum, unknown, weight
 from graphlathe.ir.graph import Inferred
+from graphlathe.ops import facts
+from graphlathe.ops.parameters import ITEM_TYPES, constant_tensor, vector
+from graphlathe.ops.signature import Contradiction, check_signature, output_dtypes
+from graphlathe.ops.traits import KEEPS_DIMS, NEEDS_ELEMENTS
 
 _BROKEN = "::broken"
 """The `op` of a node that would fail if it ran, so that no rule touches it. Its branch may never run."""
-_SETTLED = Inferred(math.inf, ())
-_NEED_ELEMENTS = ("Conv", "ConvInteger", "Reshape")
-"""These fail on some empty axes, which tells us that they are not empty."""
-_KEEP_DIMS = ("GlobalAveragePool", "ReduceMean", "Transpose", "Unsqueeze")
-"""Each dim of their result is 1 or one of the input's."""
+_FINAL = Inferred(math.inf, ())
 
 
 class Inference:
@@ -33,7 +29,7 @@ class Inference:
         self.model, self.trust_value_info = model, trust_value_info
         self.named_dims: dict[str, Dim] = {}
         self.contradictions: dict[Node, str] = {}
-        self._lessons = 0
+        self._bounds_version = 0
         """How often a bound on a size was raised, which may decide more about any node."""
 
     def graph(self, graph: Graph) -> None:
@@ -53,9 +49,9 @@ class Inference:
 
         A node that surely runs also teaches us about the inputs: sizes at which it would fail do not occur.
         """
-        changed = (node.inferred is None or node.inferred.lessons < self._lessons) and self._infer(node)
-        if surely_runs and node.inferred and node.inferred is not _SETTLED and _learn(node, node.inferred.types):
-            self._lessons += 1
+        changed = (node.inferred is None or node.inferred.bounds_version < self._bounds_version) and self._infer(node)
+        if surely_runs and node.inferred and node.inferred is not _FINAL and _learn(node, node.inferred.types):
+            self._bounds_version += 1
             changed |= self._infer(node)
         for value in node.outputs if changed else ():
             for user in value.users:
@@ -77,7 +73,7 @@ class Inference:
         if node.op == "Constant" and (tensor := constant_tensor(node)):
             changed = node.output.const is None
             node.output.const, node.output.dtype, node.output.shape = tensor, tensor.dtype, tensor.shape
-            node.inferred = _SETTLED
+            node.inferred = _FINAL
             return changed
         try:
             types = self._types(node)
@@ -95,7 +91,7 @@ class Inference:
         if node.outputs and node.outputs[0].dtype in ITEM_TYPES:
             changed |= follow_items(node)
         if node.operator.schema:  # a function can change unseen
-            node.inferred = _SETTLED if _needs_no_bounds(node) else Inferred(self._lessons, types)
+            node.inferred = _FINAL if _needs_no_bounds(node) else Inferred(self._bounds_version, types)
         return changed
 
     def _types(self, node: Node) -> Sequence[Typed]:
@@ -104,11 +100,10 @@ class Inference:
         if node.operator.schema is None:
             return self._call(node)
         types = output_dtypes(node)
-        if node.op == "Cast":
-            types = (node.attrs["to"],)
-        elif node.op == "ConstantOfShape" and (node.attr("value") is None or node.attr("value").size == 1):
-            types = (dtypes.from_numpy(fill_value(node).dtype),)
-        rule = SHAPE_RULES.get(node.op)
+        op = facts(node)
+        if op.dtype:
+            types = (op.dtype(node), *types[1:])
+        rule = op.shape
         if rule is None or (node.inputs and node.inputs[0].container):
             return infer_with_onnx(node)
         result = rule(node)
@@ -152,12 +147,12 @@ class Inference:
 
 def _needs_no_bounds(node: Node) -> bool:
     """Whether the node neither teaches anything about the bounds of sizes, nor gains by what is learnt."""
-    if len(node.outputs) != 1 or not node.inputs or node.bodies or node.op in _NEED_ELEMENTS:
+    if len(node.outputs) != 1 or not node.inputs or node.bodies or node.op in NEEDS_ELEMENTS:
         return False
     result = node.outputs[0]
     if result.dtype in ITEM_TYPES:
         return result.const is not None or node.op == "Shape"
-    return result.shape is not None and (result.shape == node.inputs[0].shape or node.op in _KEEP_DIMS)
+    return result.shape is not None and (result.shape == node.inputs[0].shape or node.op in KEEPS_DIMS)
 
 
 def forget(value: Value) -> None:
@@ -189,7 +184,7 @@ def _learn(node: Node, types: Sequence[Typed]) -> bool:
     is_news = False
     for value, (_, guess, _) in zip(node.outputs, types, strict=True):
         if guess and value:
-            filled = _filled_axes(node, len(guess)) if node.op in _NEED_ELEMENTS else ()
+            filled = _filled_axes(node, len(guess)) if node.op in NEEDS_ELEMENTS else ()
             for axis, dim in enumerate(guess):
                 if isinstance(dim, Poly) and (axis in filled or len(dim.terms) > 1):
                     least = int(axis in filled)

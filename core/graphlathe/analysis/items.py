@@ -1,74 +1,26 @@
 """Shape values: following the elements of small integer tensors, as dims."""
 
 import math
-import operator
 from collections.abc import Callable
-from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from graphlathe.analysis.evaluate import run_kernel
-from graphlathe.analysis.numpy_ops import MOVEMENT
-from graphlathe.analysis.parameters import MOST_ITEMS, items_of, reduced_axes, shape_window, static_shape
 from graphlathe.ir import Array, Dim, Node, Tensor, Value, dtypes
 from graphlathe.ir.dim import (
-    at_least,
     differ,
-    divide_exactly,
-    floordiv,
     is_size_arithmetic,
-    maximum,
-    minimum,
     product,
     unknown_number,
     weight,
 )
+from graphlathe.ops import facts
+from graphlathe.ops.parameters import MOST_ITEMS, items_of, reduced_axes, shape_window, static_shape
+from graphlathe.ops.traits import REDUCTION, SHAPE_ARITHMETIC, SHAPE_ONLY
 
 HEAVIEST_DIM = 32
 _MOST_UNKNOWN_ITEMS = 8
 _LARGEST_INT32_FACTOR = 1 << 12
-
-
-def _decide(holds: bool, fails: bool) -> bool | None:
-    return True if holds else False if fails else None
-
-
-def _divide(a: Dim, b: Dim) -> Dim | None:
-    """Integer Div truncates, which is floor division only for sizes and for exact quotients."""
-    if (exact := divide_exactly(a, b)) is not None:
-        return exact
-    return floordiv(a, b) if b != 0 and at_least(a, 0) and at_least(b, 0) else None
-
-
-def _modulo(a: Dim, b: Dim) -> Dim | None:
-    return a - floordiv(a, b) * b if isinstance(b, int) and b > 0 and at_least(a, 0) else None
-
-
-_ON_EACH: dict[str, Callable[..., Dim | None]] = {
-    "Abs": lambda a: maximum(a, -a),
-    "Add": operator.add,
-    "And": operator.and_,
-    "Div": _divide,
-    "Equal": lambda a, b: _decide(a == b, differ(a, b)),
-    "Greater": lambda a, b: _decide(at_least(a, b + 1), at_least(b, a)),
-    "GreaterOrEqual": lambda a, b: _decide(at_least(a, b), at_least(b, a + 1)),
-    "Less": lambda a, b: _decide(at_least(b, a + 1), at_least(a, b)),
-    "LessOrEqual": lambda a, b: _decide(at_least(b, a), at_least(a, b + 1)),
-    "Max": lambda *dims: reduce(maximum, dims),
-    "Min": lambda *dims: reduce(minimum, dims),
-    "Mod": _modulo,
-    "Mul": operator.mul,
-    "Neg": operator.neg,
-    "Not": operator.not_,
-    "Or": operator.or_,
-    "Sub": operator.sub,
-    "Where": lambda condition, a, b: a if condition else b,
-}
-_REDUCERS: dict[str, Callable[[Any], Dim]] = {"ReduceProd": product, "ReduceSum": sum}
-
-SHAPE_ARITHMETIC = frozenset({*MOVEMENT, *_ON_EACH, *_REDUCERS, "Cast", "CastLike", "Range", "Shape", "Size"})
-"""The ops through which dims are followed."""
 
 
 def follow_items(node: Node) -> bool:
@@ -114,7 +66,7 @@ def _fits(item: Dim | None, dtype: int) -> bool:
 
 def _compute(node: Node) -> list[Array] | None:
     op, first = node.op, node.inputs[0]
-    if op in ("Shape", "Size"):
+    if op in SHAPE_ONLY:
         if first.shape is None:
             return None
         return [np.array(shape_window(node, first.shape) if op == "Shape" else product(first.shape), object)]
@@ -122,24 +74,26 @@ def _compute(node: Node) -> list[Array] | None:
     given = [array for array in arrays if array is not None]
     if len(given) != sum(map(bool, node.inputs[: len(arrays)])):
         return None
-    if op in MOVEMENT:
-        results = run_kernel(MOVEMENT[op], node, arrays)
+    if move := facts(node).move:
+        results = run_kernel(move, node, arrays)
         return results and [result.astype(object) for result in results]
     if op == "Range":
         count = (static_shape(node.output) or (0,))[0]
         return [np.array([given[0].item() + given[2].item() * index for index in range(count)], object)]
     if not all(is_size_arithmetic(item) for array in given for item in array.flat):
         return None  # data may overflow
-    if op in _REDUCERS:
+    function: Callable[..., Dim | None] = facts(node).on_dims or (
+        _to_bool if node.output.dtype == dtypes.BOOL else _to_integer
+    )
+    if op in REDUCTION:
         is_whole = reduced_axes(node) == list(range(given[0].ndim))
-        return [np.array(_REDUCERS[op](given[0].flat), object)] if is_whole else None
-    function = _ON_EACH.get(op) or (_to_bool if node.output.dtype == dtypes.BOOL else _to_integer)
+        return [np.array(function(given[0].flat), object)] if is_whole else None
     computed = [function(*items) for items in zip(*(array.flat for array in np.broadcast_arrays(*given)), strict=True)]
     return [np.array([item if item is None or is_size_arithmetic(item) else None for item in computed], object)]
 
 
 def _to_bool(item: Dim) -> bool | None:
-    return _decide(differ(item, 0), item == 0)
+    return True if differ(item, 0) else False if item == 0 else None
 
 
 def _to_integer(item: Dim) -> Dim:

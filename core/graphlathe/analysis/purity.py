@@ -1,12 +1,7 @@
 """Which nodes are understood well enough to be removed, merged, moved or folded."""
 
 from graphlathe.ir import Model, Node
-
-RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
-QUANTIZATION_MARKS = frozenset({"QuantizeLinear", "DequantizeLinear"})
-"""Back ends read where these stand, so they are never folded, merged or moved."""
+from graphlathe.ops.traits import RANDOM
 
 
 def may_be_training(node: Node) -> bool:
@@ -16,12 +11,6 @@ def may_be_training(node: Node) -> bool:
     if op == "BatchNormalization":
         return bool(node.attr("training_mode")) or any(node.outputs[1:])
     return False
-
-
-def writes_into_operands(model: Model) -> bool:
-    """In training mode, onnxruntime's BatchNormalization overwrites its mean and variance, for all who share them."""
-    nodes = (node for graph in model.graphs() for node in graph.nodes if node.op == "BatchNormalization")
-    return any(map(may_be_training, nodes))
 
 
 def _with_inner_nodes(node: Node, model: Model) -> list[Node]:
@@ -54,4 +43,4 @@ def holds_kept_values(node: Node) -> bool:
 
 
 def _varies(node: Node) -> bool:
-    return node.operator.key in RANDOM_OPS or may_be_training(node)
+    return node.operator.key in RANDOM or may_be_training(node)

@@ -4,11 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphlathe.analysis.numpy_ops import MOVEMENT
-from graphlathe.analysis.op_kinds import COMPARISONS, ELEMENTWISE
-from graphlathe.analysis.parameters import scalar
-from graphlathe.analysis.purity import RANDOM_OPS
 from graphlathe.ir import Graph, Model, Node, Value, dtypes
+from graphlathe.ops import facts
+from graphlathe.ops.parameters import scalar
+from graphlathe.ops.traits import (
+    COMPARISON,
+    FORGETS_ZERO_SIGN,
+    KEEPS_ELEMENTS,
+    QUANTIZER,
+    RANDOM,
+    SHAPE_ONLY,
+    STEP,
+    TAKES_WEIGHTS,
+    THRESHOLD,
+)
 
 QUANTIZED = 1
 """The value reaches a quantizer, where some element is sure to cross a step."""
@@ -19,37 +28,6 @@ STEPPED = 4
 DECIDING = 8
 """The value reaches a step or a comparison, through anything but trained weights."""
 
-_QUANTIZERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear"})
-_FORGET_ZERO_SIGN = COMPARISONS | {"Abs", "ArgMax", "ArgMin", "Cos", "Exp", "Log", "Sigmoid", "Softmax", "Softplus"}
-_THRESHOLDS = COMPARISONS | {"Shrink", "Sign", "ThresholdedRelu"}
-_ROUNDED_INPUTS = {"OneHot": (0, 1), "Range": (0, 1, 2), "Resize": (1, 2), "Upsample": (1,)}
-"""These ops round what they get to find a place or a size."""
-_KEEP_ELEMENTS = (
-    ELEMENTWISE
-    | MOVEMENT.keys()
-    | {
-        "CastLike",
-        "Compress",
-        "DepthToSpace",
-        "Dropout",
-        "GatherElements",
-        "GatherND",
-        "PRelu",
-        "Pad",
-        "ReverseSequence",
-        "ScatterElements",
-        "ScatterND",
-        "SpaceToDepth",
-        "Trilu",
-        "SequenceAt",
-        "SequenceConstruct",
-        "SequenceInsert",
-        "SplitToSequence",
-        "ConcatFromSequence",
-        "BatchNormalization",
-    }
-)
-_TAKE_WEIGHTS = frozenset({"Conv", "ConvTranspose", "Einsum", "GRU", "Gather", "Gemm", "LSTM", "MatMul", "RNN"})
 _MOST_PLAIN_NUMBERS = 16
 
 
@@ -62,7 +40,7 @@ def forbids_rounding(value: Value) -> bool:
 def is_step(node: Node) -> bool:
     if node.op in ("Cast", "CastLike"):
         return node.output.dtype in dtypes.INTEGERS
-    return node.op in ("Ceil", "Floor", "Mod", "Round")
+    return node.op in STEP
 
 
 def makes_counts(node: Node) -> bool:
@@ -72,12 +50,12 @@ def makes_counts(node: Node) -> bool:
     for value in node.inputs:
         if value.dtype in dtypes.FLOATS and not value.is_counted and value.const is None:
             return False
-    return node.op not in RANDOM_OPS and node.operator.schema is not None and not _has_trained_weights(node)
+    return node.op not in RANDOM and node.operator.schema is not None and not _has_trained_weights(node)
 
 
 def _has_trained_weights(node: Node) -> bool:
     """A filter or a table that people write down has few distinct numbers. After any other, none lands on a step."""
-    for value in node.inputs if node.op in _TAKE_WEIGHTS else ():
+    for value in node.inputs if node.op in TAKES_WEIGHTS else ():
         if (tensor := value.const) and tensor.dtype in dtypes.FLOATS and tensor.size > _MOST_PLAIN_NUMBERS:
             width = dtypes.bits(tensor.dtype) // 8
             count = min(tensor.size, 4 * _MOST_PLAIN_NUMBERS)
@@ -141,23 +119,23 @@ def mark_inner(node: Node, graphs: list[Graph], model: Model) -> int:
 
 def _demands(node: Node) -> Iterator[tuple[Value, int]]:
     op, flags = node.op, flags_of_outputs(node)
-    if op in ("Shape", "Size"):
+    if op in SHAPE_ONLY:
         return
-    if op in _QUANTIZERS:
+    if op in QUANTIZER:
         flags = QUANTIZED
-    elif flags & ZERO_SIGN and (op in _FORGET_ZERO_SIGN or _adds_nonzero(node) or node.output.dtype in dtypes.INTEGERS):
+    elif flags & ZERO_SIGN and (op in FORGETS_ZERO_SIGN or _adds_nonzero(node) or node.output.dtype in dtypes.INTEGERS):
         flags &= ~ZERO_SIGN
-    if op not in _KEEP_ELEMENTS or op in COMPARISONS:
+    if op not in KEEPS_ELEMENTS or op in COMPARISON:
         flags &= ~STEPPED
     if flags & DECIDING and _has_trained_weights(node):
         flags &= ~DECIDING
     if is_step(node):
         flags |= STEPPED | DECIDING
-    elif op in _THRESHOLDS or (op == "Cast" and node.output.dtype == dtypes.BOOL):
+    elif op in THRESHOLD or (op == "Cast" and node.output.dtype == dtypes.BOOL):
         flags |= DECIDING
     for index, value in enumerate(node.inputs):
         demand = flags | ZERO_SIGN if _tells_zeros_apart(node, index) else flags
-        if index in _ROUNDED_INPUTS.get(op, ()):
+        if index in facts(node).rounded_inputs:
             demand |= STEPPED | DECIDING
         if value.dtype in dtypes.INTEGERS or value.dtype == dtypes.BOOL:
             demand &= ~(STEPPED | DECIDING)  # these do not round
@@ -175,4 +153,4 @@ def _tells_zeros_apart(node: Node, index: int) -> bool:
         return index == 0 and (scalar(node.inputs[1]) or -1) < 0
     if op == "Cast":
         return node.output.dtype == dtypes.STRING
-    return (op == "Div" and index == 1) or op in ("Reciprocal", "BitCast") or node.operator.schema is None
+    return index in facts(node).divisors or node.operator.schema is None

@@ -73,6 +73,23 @@ class Value:
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
 
+    @property
+    def dims(self) -> Shape:
+        """The shape, or no dims if it is unknown."""
+        return self.shape or ()
+
+    @property
+    def maker(self) -> Node:
+        """The producer of a value that is known to have one."""
+        assert self.producer is not None
+        return self.producer
+
+    @property
+    def tensor(self) -> Tensor:
+        """The content of a value that is known to be constant."""
+        assert self.const is not None
+        return self.const
+
     def made_by(self, *ops: str) -> Node | None:
         producer = self.producer
         return producer if producer is not None and producer.op in ops else None
@@ -108,7 +125,7 @@ ABSENT: Value = _Absent()
 
 
 class Inferred(NamedTuple):
-    lessons: float
+    bounds_version: float
     """How many bounds on sizes had been learnt by then, or infinity if no later one can tell more."""
     types: Sequence[Any]
 
@@ -211,9 +228,13 @@ class Node:
         tensor = self.operand(name).const
         return None if tensor is None else list(tensor.array().reshape(-1).tolist())
 
+    @property
+    def label(self) -> str:
+        """Its name, or else that of an output. A node that a rule has made may have neither."""
+        return self.name or next((value.name for value in self.outputs if value.name), "")
+
     def __repr__(self) -> str:
-        label = self.name or next((value.name for value in self.outputs if value.name), "")
-        return f"{self.operator.op_type} node" + (f" {label!r}" if label else "")
+        return f"{self.operator.op_type} node" + (f" {self.label!r}" if self.label else "")
 
 
 class Endpoint(Node):

@@ -1,1 +1,1 @@
-"""Steps that work on a whole graph or model."""
+"""Steps that work on a whole graph and keep its meaning: DCE, inlining, bodies and shapes."""

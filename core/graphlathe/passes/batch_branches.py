@@ -5,28 +5,27 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from graphlathe.analysis.op_kinds import UNARY
 from graphlathe.analysis.sensitivity import forbids_rounding, mark_graph
 from graphlathe.ir import Graph, Node, order
 from graphlathe.ir.attributes import attribute_key
+from graphlathe.matching.weights import may_rewrite
+from graphlathe.ops.traits import GLOBAL_POOL, UNARY
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
-from graphlathe.rules.siblings import rule
-from graphlathe.rules.weights import may_rewrite
+from graphlathe.rewrite.entry import Entry
 
-BATCH_BRANCHES = rule.step(
+BATCH_BRANCHES = Entry(
     "batch_pooled_branches",
+    "siblings",
     "Independent, equal chains of pointwise Convs and activations on pooled features = Split(grouped Convs(Concat))",
-    "pass",
     exact=False,
 )
 
 Chain = list[Node]
-_POOLS = ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean")
 
 
 def batch_pooled_branches(graph: Graph, context: Context) -> None:
-    heads = [node for node in graph.nodes if _is_dense(node) and node.inputs[0].made_by(*_POOLS)]
+    heads = [node for node in graph.nodes if _is_dense(node) and node.inputs[0].made_by(*GLOBAL_POOL, "ReduceMean")]
     if len(heads) < 2:
         return
     order.sort(graph)
@@ -41,7 +40,7 @@ def batch_pooled_branches(graph: Graph, context: Context) -> None:
             chains = [chain for chain in chains if chain not in group]
             if (len(group) - 1) * len(group[0]) > 2:  # more than the Concat and the Split cost
                 _batch(group, build)
-                context.fired[BATCH_BRANCHES] += 1
+                context.count(BATCH_BRANCHES.name)
 
 
 def _is_dense(node: Node) -> bool:

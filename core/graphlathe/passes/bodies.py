@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 
 from graphlathe.analysis.sensitivity import mark_graph
 from graphlathe.ir import Graph, Node, order
+from graphlathe.ops.effects import holds_effects
 from graphlathe.passes.captures import (
     PRUNE_CAPTURES,
     SHARE_WEIGHTS,
@@ -12,19 +13,20 @@ from graphlathe.passes.captures import (
     prune_captures,
     share_weights,
 )
-from graphlathe.passes.effects.ops import holds_effects
 from graphlathe.passes.memo import Memo
 from graphlathe.report import MemoUse
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.editor import Editor
-from graphlathe.rules.control_flow import rule
+from graphlathe.rewrite.entry import Entry
 
-BODIES = rule.step("optimize_bodies", "The whole pipeline runs on each body and kept function, to any depth", "pass")
+BODIES = Entry(
+    "optimize_bodies", "control flow", "The whole pipeline runs on each body and kept function, to any depth"
+)
 
 
 def _refresh(node: Node, editor: Editor) -> None:
     """Bring up to date what the node's bodies know of the outside."""
-    if PRUNE_CAPTURES in editor.context.enabled:
+    if editor.context.allows(PRUNE_CAPTURES):
         prune_captures(node, editor)
     editor.context.inference.anew(node)
     note_sharing(node)
@@ -35,11 +37,15 @@ class Bodies:
         self.pipeline, self.memo = pipeline, Memo()
         self.use = MemoUse()
         """Counts each body once, though changes around it may bring it back."""
-        self._settled: dict[Graph, Hashable] = {}
+        self._optimized: dict[Graph, Hashable] = {}
         self._is_revisiting = False
 
-    def optimize(self, graph: Graph, context: Context, place: str) -> None:
-        if SHARE_WEIGHTS in context.enabled:
+    def forget(self) -> None:
+        """Between two runs of the optimizer, the opset or the ops to avoid may have changed."""
+        self.memo, self._optimized = Memo(), {}
+
+    def optimize(self, graph: Graph, context: Context) -> None:
+        if context.allows(SHARE_WEIGHTS):
             share_weights(graph, context)
         order.sort(graph)
         mark_graph(graph, context.model)
@@ -48,31 +54,31 @@ class Bodies:
             _refresh(node, editor)
             names = [name for name, value in node.attrs.items() if isinstance(value, Graph)]
             changed = [
-                body for name in names if self._visit(body := node.attrs[name], f" in {name} of {node}{place}", context)
+                body for name in names if self._visit(body := node.attrs[name], f" in {name} of {node}", context)
             ]
             if changed:
                 context.inference.anew(node)
                 for body in changed:
                     copy_results(body)
                 _refresh(node, editor)
-                self._settled |= {body: self.memo.key(body, context) for body in changed}
+                self._optimized |= {body: self.memo.key(body, context) for body in changed}
         editor.sweep()
         if graph is context.model.graph:
             called = {context.model.callee(node) for inner in context.model.graphs() for node in inner.nodes}
             for (_, name, _), function in context.model.functions.items():
                 # Rules could cut a path of ordinary ops that orders the effects in a function.
-                if (function in called or name in context.options.keep) and not holds_effects(function, context.model):
+                if (function in called or name in context.keep) and not holds_effects(function, context.model):
                     context.inference.graph(function)
                     if self._visit(function, f" in function {name!r}", context):
                         context.inference.graph(function)
-                        self._settled[function] = self.memo.key(function, context)
+                        self._optimized[function] = self.memo.key(function, context)
 
     def _visit(self, body: Graph, place: str, context: Context) -> bool:
         key = self.memo.key(body, context)
-        if self._settled.get(body) == key:
+        if self._optimized.get(body) == key:
             return False
         was_revisiting = self._is_revisiting
-        self._is_revisiting = is_revisiting = was_revisiting or body in self._settled
+        self._is_revisiting = is_revisiting = was_revisiting or body in self._optimized
         is_hit = self.memo.optimize(body, key, context, lambda graph: self.pipeline(graph, place))
         self._is_revisiting = was_revisiting
         if not is_revisiting:

@@ -9,13 +9,13 @@ from graphlathe.ir.tensor import SMALL_BYTES
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.editor import Editor
+from graphlathe.rewrite.entry import Entry
 from graphlathe.rewrite.splicing import add_capture, copy_constant
-from graphlathe.rules.control_flow import rule
 
-SHARE_WEIGHTS = rule.step(
-    "share_body_weights", "A weight that several bodies hold is stored once, outside them", "pass"
+SHARE_WEIGHTS = Entry(
+    "share_body_weights", "control flow", "A weight that several bodies hold is stored once, outside them"
 )
-PRUNE_CAPTURES = rule.step("prune_captures", "What no body reads any more is not kept for it", "pass")
+PRUNE_CAPTURES = Entry("prune_captures", "control flow", "What no body reads any more is not kept for it")
 
 
 def _weights(graph: Graph) -> list[Value]:
@@ -43,7 +43,7 @@ def _lift(graph: Graph, shared: set[Tensor], context: Context) -> None:
                 if value.const in shared:
                     position = add_capture(node.bodies, captured, copy_constant(value, build))
                     editor.replace(value, body.captures[position])
-                    context.fired[SHARE_WEIGHTS] += 1
+                    context.count(SHARE_WEIGHTS.name)
             editor.sweep()
         node.set_inputs([*operands, *captured])
     build.sweep()
@@ -62,7 +62,7 @@ def prune_captures(node: Node, editor: Editor) -> None:
         for body in node.bodies:
             body.captures = [body.captures[position] for position in places.values()]
         editor.set_inputs(node, [*operands, *places])
-        editor.context.fired[PRUNE_CAPTURES] += 1
+        editor.context.count(PRUNE_CAPTURES.name)
 
 
 def copy_results(body: Graph) -> None:

@@ -1,12 +1,14 @@
 """Removing what no output depends on."""
 
+from collections.abc import Collection
+
 from graphlathe.ir import Graph, Model
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.editor import Editor
-from graphlathe.rewrite.insertion import cleanup
+from graphlathe.rewrite.entry import Entry
 
-DEAD_CODE = cleanup.step(
-    "remove_dead_code", "Nodes, weights, functions and opset imports that no output needs are dropped", "pass"
+DEAD_CODE = Entry(
+    "remove_dead_code", "cleanup", "Nodes, weights, functions and opset imports that no output needs are dropped"
 )
 
 
@@ -15,12 +17,12 @@ def remove_dead_code(graph: Graph, context: Context) -> None:
     editor.release(value for value in graph.values() if not value.users)
     removed = editor.sweep()
     if graph is context.model.graph:
-        removed += remove_unused_functions(context.model, context.options.keep) + _remove_unused_imports(context.model)
+        removed += remove_unused_functions(context.model, context.keep) + _remove_unused_imports(context.model)
     if removed:
-        context.fired[DEAD_CODE] += removed
+        context.count(DEAD_CODE.name, times=removed)
 
 
-def remove_unused_functions(model: Model, keep: list[str]) -> int:
+def remove_unused_functions(model: Model, keep: Collection[str]) -> int:
     if not model.functions or model.source.training_info:
         return 0
     needed = [model.graph, *(function for (_, name, _), function in model.functions.items() if name in keep)]

@@ -5,20 +5,24 @@ from onnx import ValueInfoProto
 from graphlathe.ir import Graph, Model, Value
 from graphlathe.ir.declarations import contradicts, declared_shape, dim_name, store_type
 from graphlathe.ir.dim import Poly
-from graphlathe.rules.shapes import rule
+from graphlathe.rewrite.context import Context
+from graphlathe.rewrite.entry import Entry
 
-DECLARE_SHAPES = rule.step("declare_shapes", "Inferred types and shapes replace the declared ones", "pass")
-SPELL_APART = rule.step(
+DECLARE_SHAPES = Entry("declare_shapes", "shapes", "Inferred types and shapes replace the declared ones")
+
+
+SPELL_APART = Entry(
     "spell_residual_dims_apart",
+    "shapes",
     "One operand of a residual Add before a LayerNormalization gets its dim names in parentheses, unless the original "
     "declared them: onnxruntime would fuse the two into an op that is slower on CPUs",
-    "pass",
 )
 
 
-def declare_shapes(model: Model, enabled: frozenset[str]) -> None:
+def declare_shapes(context: Context) -> None:
+    model = context.model
     for graph in model.graphs():
-        apart = _residual_operands(graph) if SPELL_APART in enabled else set()
+        apart = context.target.to_declare_apart(graph) if context.allows(SPELL_APART) else set()
         if graph is not model.graph:
             _correct_stale_ends(graph)
         for value in graph.values():
@@ -55,19 +59,3 @@ def _is_inferred(value: Value) -> bool:
 
 def _in_parentheses(dim: Poly) -> str:
     return f"({name})" if (name := dim_name(dim)) else ""
-
-
-def _residual_operands(graph: Graph) -> set[Value]:
-    operands = set()
-    for node in graph.nodes:
-        if node.op in ("LayerNormalization", "ReduceMean") and (add := node.inputs[0].made_by("Add")):
-            branch = max(add.inputs, key=lambda value: value.producer.position if value.producer else -1)
-            names = (
-                [dim for dim in declared_shape(branch.declared.type) or () if isinstance(dim, str)]
-                if branch.declared
-                else []
-            )
-            is_residual = branch.rank == 3 and add.inputs[0].shape == add.inputs[1].shape
-            if is_residual and all(name.startswith("(") for name in names):
-                operands.add(branch)
-    return operands

@@ -1,34 +1,32 @@
 """Inlining model-local functions."""
 
-from graphlathe.analysis.signature import Contradiction, check_signature
 from graphlathe.errors import InvalidModel
 from graphlathe.ir import Graph, Node, find_operator, order
 from graphlathe.ir.clone import instantiate
-from graphlathe.passes.effects.ops import KERNEL_DOMAIN, holds_effects
+from graphlathe.ops.effects import KERNEL_DOMAIN, holds_effects
+from graphlathe.ops.signature import Contradiction, check_signature
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
+from graphlathe.rewrite.entry import Entry
 from graphlathe.rewrite.splicing import inline
-from graphlathe.rules.control_flow import rule
 
-INLINE = rule.step("inline_functions", "A call of a model-local function = its body", "pass")
+INLINE = Entry("inline_functions", "control flow", "A call of a model-local function = its body")
 
 
 def inline_functions(graph: Graph, context: Context) -> None:
-    if context.options.functions == "keep":
-        return
     order.sort(graph)
     build = Builder(graph, context)
     while calls := [node for node in graph.nodes if _may_inline(node, graph, context)]:
         for call in calls:
             if call in graph.nodes:
                 _inline(call, build)
-                context.fired[INLINE] += 1
+                context.count(INLINE.name)
         order.sort(graph)
 
 
 def _may_inline(call: Node, graph: Graph, context: Context) -> bool:
     function, operator = context.model.callee(call), call.operator
-    if function is None or operator.op_type in context.options.keep or operator.domain == KERNEL_DOMAIN:
+    if function is None or operator.op_type in context.keep or operator.domain == KERNEL_DOMAIN:
         return False
     if holds_effects(function, context.model):  # it must run as one unit
         return False

@@ -16,9 +16,9 @@ from graphlathe.ir.clone import clone_graph
 from graphlathe.ir.dim import Atom, substitute, unknown
 from graphlathe.ir.numbering import Numbering
 from graphlathe.rewrite.context import Context
-from graphlathe.rules.control_flow import rule
+from graphlathe.rewrite.entry import Entry
 
-MEMO = rule.step("memoize_bodies", "A body equal to one that was optimized before takes that result", "pass")
+MEMO = Entry("memoize_bodies", "control flow", "A body equal to one that was optimized before takes that result")
 _MOST_ENTRIES = 256
 
 
@@ -36,7 +36,7 @@ class Memo:
 
     def key(self, body: Graph, context: Context) -> Hashable:
         numbering, unknowns = Numbering(body), dict[Atom, int]()
-        trusts = context.options.trust_value_info
+        trusts = context.inference.trust_value_info
 
         def stand_in(atom: Atom) -> Dim:
             label = unknowns.setdefault(atom, len(unknowns)), atom.low, atom.high, trusts and atom.name
@@ -62,7 +62,7 @@ class Memo:
     def optimize(self, body: Graph, key: Hashable, context: Context, pipeline: Callable[[Graph], None]) -> bool:
         """Optimize a body in place, and return whether the memo had it."""
         marks = _Marks(body)
-        entry = self._entries.get(key) if MEMO in context.enabled else None
+        entry = self._entries.get(key) if context.allows(MEMO) else None
         if entry is None:
             before = Counter(context.fired)
             pipeline(body)

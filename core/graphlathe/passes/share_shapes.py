@@ -3,28 +3,28 @@
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
-from graphlathe.analysis.items import SHAPE_ARITHMETIC
-from graphlathe.analysis.parameters import vector
 from graphlathe.ir import Dim, Graph, Value, dtypes, order
 from graphlathe.ir.dim import is_size_arithmetic
+from graphlathe.ops.parameters import vector
+from graphlathe.ops.traits import SHAPE_ARITHMETIC, SHAPE_ONLY
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
-from graphlathe.rewrite.editor import doomed
-from graphlathe.rules.shapes import rule
+from graphlathe.rewrite.editor import dead_after
+from graphlathe.rewrite.entry import Entry
 
-SHARE_SHAPES = rule.step(
-    "share_shapes", "Each distinct dim or shape vector is computed once, from the earliest value that has it", "pass"
+SHARE_SHAPES = Entry(
+    "share_shapes", "shapes", "Each distinct dim or shape vector is computed once, from the earliest value that has it"
 )
 
 
 def share_shapes(graph: Graph, context: Context) -> None:
-    if any(node.op in ("Shape", "Size") for node in graph.nodes) or graph.captures:
+    if any(node.op in SHAPE_ONLY for node in graph.nodes) or graph.captures:
         sharing = _Sharing(Builder(graph, context))
-        for phase in (sharing.merge_equal_values, sharing.read_dims_at_their_homes, sharing.assemble_vectors):
+        for phase in (sharing.merge_equal_values, sharing.read_dims_from_earliest, sharing.assemble_vectors):
             order.sort(graph)
             sharing.build.remember(node for node in graph.nodes if node.op in SHAPE_ARITHMETIC)
             if count := phase():
-                context.fired[SHARE_SHAPES] += count
+                context.count(SHARE_SHAPES.name, times=count)
 
 
 def _key(value: Value) -> Hashable:
@@ -46,7 +46,7 @@ class _Sharing:
     def __init__(self, build: Builder) -> None:
         self.build, self.graph = build, build.graph
         self.known: dict[Hashable, Value] = {}
-        self.homes: dict[Dim, Value] = {}
+        self.dim_sources: dict[Dim, Value] = {}
         """For each dim, the first tensor that has it, among the inputs and those whose shape is read anyway."""
         self.passed: set[Value] = set()
         """What precedes the walk's place, and so may not be replaced by anything that follows."""
@@ -55,13 +55,13 @@ class _Sharing:
         """The shape values in order of execution. The tables hold only what precedes each, so no cycle can form."""
         captures = list(_captures_in_order(self.graph))
         self.known = {_key(value): value for value in reversed(captures) if _is_symbolic(value)}
-        self.homes, self.passed = {}, set()
+        self.dim_sources, self.passed = {}, set()
         for value in (*self.graph.inputs, *captures):
-            self.settle_in(value)
+            self.record_dims(value)
         for node in list(self.graph.nodes):
             if node.op in SHAPE_ARITHMETIC and node in self.graph.nodes:
                 if node.op == "Shape":
-                    self.settle_in(node.inputs[0])
+                    self.record_dims(node.inputs[0])
                 self.build.position = node.position
                 for value in filter(_is_symbolic, node.outputs):
                     if value.users and value not in self.passed:
@@ -70,10 +70,10 @@ class _Sharing:
                         self.known[_key(value)] = self.lookup(_key(value)) or value
             self.passed.update(node.outputs)
 
-    def settle_in(self, tensor: Value) -> None:
+    def record_dims(self, tensor: Value) -> None:
         for dim in tensor.shape or ():
-            if not isinstance(dim, int) and not self.is_alive(self.homes.get(dim)):
-                self.homes[dim] = tensor
+            if not isinstance(dim, int) and not self.is_alive(self.dim_sources.get(dim)):
+                self.dim_sources[dim] = tensor
 
     def is_alive(self, value: Value | None) -> bool:
         return value is not None and (value.producer is None or value.producer in self.graph.nodes)
@@ -90,7 +90,7 @@ class _Sharing:
         self.build.sweep()
         return count
 
-    def read_dims_at_their_homes(self) -> int:
+    def read_dims_from_earliest(self) -> int:
         """All together, since they share their Shape nodes, and only if that takes no more nodes than it frees."""
         sources = {value: source for value in self.walk() if (source := self.source_of(value))}
         before, pairs = len(self.graph.nodes), []
@@ -105,7 +105,7 @@ class _Sharing:
         return sum(
             self.reassemble(value)
             for value in self.walk()
-            if value.dtype == dtypes.INT64 and value.rank == 1 and len(doomed([value])) > 1
+            if value.dtype == dtypes.INT64 and value.rank == 1 and len(dead_after([value])) > 1
         )
 
     def reassemble(self, value: Value) -> bool:
@@ -121,7 +121,7 @@ class _Sharing:
         return True
 
     def commit(self, pairs: list[tuple[Value, Value]], cost: int) -> int:
-        if cost > len(doomed((old for old, _ in pairs), {new for _, new in pairs})):
+        if cost > len(dead_after((old for old, _ in pairs), {new for _, new in pairs})):
             pairs = []
         for old, new in pairs:
             self.build.replace(old, new)
@@ -133,14 +133,14 @@ class _Sharing:
         return self.locate(vector(value) or []) if is_plain else None
 
     def locate(self, dims: Sequence[Dim]) -> tuple[Value, list[int]] | None:
-        """A home that has all these dims, and the axes where it does."""
-        for home in dict.fromkeys(self.homes[dim] for dim in dims if self.is_alive(self.homes.get(dim))):
-            shape = home.shape or ()
+        """A source that has all these dims, and the axes where it does."""
+        for source in dict.fromkeys(self.dim_sources[dim] for dim in dims if self.is_alive(self.dim_sources.get(dim))):
+            shape = source.shape or ()
             for start in range(len(shape)):
                 if shape[start : start + len(dims)] == tuple(dims):
-                    return home, list(range(start, start + len(dims)))
+                    return source, list(range(start, start + len(dims)))
             if all(dim in shape and not isinstance(dim, int) for dim in dims):
-                return home, [shape.index(dim) for dim in dims]
+                return source, [shape.index(dim) for dim in dims]
         return None
 
     def read(self, tensor: Value, axes: list[int], *, is_scalar: bool = False) -> Value:

@@ -7,8 +7,8 @@ from graphlathe.formats.source import as_onnx_file
 from graphlathe.ir import Model, Scratch
 from graphlathe.ir.census import count_ops, count_parameters
 from graphlathe.options import Options
-from graphlathe.passes.prepare import Prepared, prepare
 from graphlathe.pipeline.limits import check_nesting, check_node_count
+from graphlathe.pipeline.prepare import Prepared, prepare
 from graphlathe.report import ModelSummary
 from graphlathe.task import Task
 from graphlathe.validation.runner import Runnable

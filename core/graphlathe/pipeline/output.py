@@ -10,10 +10,10 @@ from graphlathe.formats.writer import Layout, as_skeleton, lay_out_parts
 from graphlathe.ir import Model, Scratch
 from graphlathe.manifest import MANIFEST_NAME
 from graphlathe.options import Options
-from graphlathe.passes.prepare import Prepared, prepare
-from graphlathe.passes.split import split
 from graphlathe.pipeline.original import summarize
+from graphlathe.pipeline.prepare import Prepared, prepare
 from graphlathe.report import ModelSummary, PartReport
+from graphlathe.transforms.split import split
 
 
 @dataclass

@@ -1,9 +1,11 @@
 """What a result is held against, and how a result of any kind gets there."""
 
 from collections import Counter
-from collections.abc import Collection
 from pathlib import Path
 
+from graphlathe.effects.lifting import lower
+from graphlathe.effects.ops import is_stateful
+from graphlathe.effects.verify import Effects, verify
 from graphlathe.errors import InvalidModel, InvalidOption
 from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import scan
@@ -11,15 +13,12 @@ from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import lay_out
 from graphlathe.ir import Model
 from graphlathe.options import Options
-from graphlathe.passes.effects.lifting import lower
-from graphlathe.passes.effects.ops import is_stateful
-from graphlathe.passes.effects.verify import Effects, verify
-from graphlathe.passes.precision import simulate_fp16
-from graphlathe.passes.prepare import prepare
 from graphlathe.pipeline.original import Original
+from graphlathe.pipeline.plan import Plan
+from graphlathe.pipeline.prepare import prepare
 from graphlathe.report import Validation
-from graphlathe.rewrite.context import Context
-from graphlathe.rewrite.registry import select
+from graphlathe.transforms.contract import Contract
+from graphlathe.transforms.precision import simulate_fp16
 from graphlathe.validation import samples
 from graphlathe.validation.runner import Runnable
 from graphlathe.validation.validator import Validator
@@ -63,7 +62,7 @@ class Reference:
             samples.check_shapes(shapes, model, "test_shapes")
         return Validator(runnable, model, target, self.options, feeds, feedback, limits)
 
-    def check(self, paths: list[Path], *, are_parts: bool = False, corrected: Collection[str] = ()) -> Validation:
+    def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:
         paths = [as_onnx_file(path, self.scratch) for path in paths]
         if self.effects and is_stateful(model := read_model(scan(paths[0]))):
             try:
@@ -74,17 +73,17 @@ class Reference:
                 return Validation(status="failed", reason=f"the order of side effects changed: {complaint}")
             lower(model)
             paths = [self._written(model, "lowered.onnx")]
-        validation = self.validator.check(paths, are_parts=are_parts, corrected=corrected)
-        if self.options.precision == "fp16" and validation.status == "passed":
+        validation = self.validator.check(paths, contract, are_parts=are_parts)
+        if contract.computes_in_half and validation.status == "passed":
             # onnxruntime's CPU provider computes float16 in float32, which would hide an overflow.
             copies = [self._written(self._rounding_copy(path), f"rounding-{i}.onnx") for i, path in enumerate(paths)]
-            validation = self.validator.check(copies, are_parts=are_parts, corrected=corrected, is_delivered=False)
+            validation = self.validator.check(copies, contract, are_parts=are_parts, is_delivered=False)
             validation.assumptions.append("the result was also run with every float16 value rounded as it is made")
         return validation
 
     def _rounding_copy(self, path: Path) -> Model:
         prepared = prepare(read_model(scan(path, scratch=self.scratch)), Options(), lambda: True)
-        simulate_fp16(Context(prepared.model, Options(), self.scratch, prepared.inference, select(Options())))
+        simulate_fp16(Plan(Options()).context(prepared, self.scratch))
         return prepared.model
 
 

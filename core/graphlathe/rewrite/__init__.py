@@ -1,1 +1,1 @@
-"""The machinery of rewriting: the rule registry, the builder and the worklist driver."""
+"""The machinery of rewriting: the builder, the pattern language, rule sets and the worklist driver."""

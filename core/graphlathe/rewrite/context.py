@@ -1,29 +1,43 @@
 """What all rewrites of one attempt share."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from graphlathe.analysis.infer import Inference
-from graphlathe.ir import Model, Scratch
-from graphlathe.options import Options
-from graphlathe.rewrite.registry import REWRITES, Rewrite
+from graphlathe.ir import Model, Node, Scratch
+from graphlathe.report import Firing
+from graphlathe.rewrite.entry import Entry
+from graphlathe.rewrite.target import Target
+
+_LONGEST_TRACE = 100_000
 
 
 @dataclass
 class Context:
     model: Model
-    options: Options
     scratch: Scratch
     inference: Inference
+    target: Target
     enabled: frozenset[str]
+    """The names of the rules and passes that may run."""
+    fold_limit: int
+    keep: Collection[str] = ()
+    """The names of values and functions that must survive."""
+    avoid: frozenset[str] = frozenset()
+    """The op types that no rule may produce."""
     fired: Counter[str] = field(default_factory=Counter)
+    trace: list[Firing] | None = None
+    place: str = ""
+    """The body or function that is being rewritten, in words."""
 
-    @cached_property
-    def rules(self) -> dict[str, list[Rewrite]]:
-        """The enabled rules by the op at their root, in the order of their registration."""
-        rules: dict[str, list[Rewrite]] = {}
-        for rewrite in REWRITES.values():
-            for op in rewrite.ops if rewrite.name in self.enabled else ():
-                rules.setdefault(op, []).append(rewrite)
-        return rules
+    def allows(self, entry: Entry) -> bool:
+        return entry.name in self.enabled
+
+    def count(self, name: str, node: Node | None = None, times: int = 1) -> None:
+        """Record that a rule or a pass has changed the model."""
+        self.fired[name] += times
+        if self.trace is not None and len(self.trace) < _LONGEST_TRACE:
+            # In a body, names are tokens for the time being.
+            label = None if node is None else f"{node.operator.op_type} node{self.place}" if self.place else str(node)
+            self.trace.append(Firing(rule=name, node=label))

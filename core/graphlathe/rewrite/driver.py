@@ -1,82 +1,147 @@
-"""The worklist driver: offers each node to the rules for its op, until nothing changes."""
+"""The worklist driver: offers each node to the rules for its op, until nothing changes. It trusts no rule."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from graphlathe.analysis.sensitivity import forbids_rounding, mark_graph
+from graphlathe.errors import GraphlatheError
 from graphlathe.ir import Graph, Node, Value, order
+from graphlathe.ir.verifier import misfit
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
-from graphlathe.rewrite.editor import doomed
+from graphlathe.rewrite.editor import dead_after
 from graphlathe.rewrite.insertion import freed_bytes
-from graphlathe.rewrite.registry import Rewrite
+from graphlathe.rewrite.rule import Mismatch, Rule
 
-_MOST_REWRITES_PER_NODE = 100
+Changes = dict[Value, Value]
+
+_LONGEST_LINEAGE = 500
+"""How often a node may be replaced by one that is replaced again. No terminating set of rules comes near."""
 _SMALL_CHANGE_BYTES = 256
 _MOST_GROWTH = 1.01
 
 
+class FaultyRules(Exception):
+    """Some rules have misbehaved. The graph may be half rewritten, so the attempt starts again without them."""
+
+    def __init__(self, names: Collection[str], cause: str) -> None:
+        super().__init__(cause)
+        self.names = frozenset(names)
+
+
+def endless(names: Collection[str]) -> FaultyRules:
+    return FaultyRules(names, f"rewriting never ends, because of {' and '.join(sorted(names))}")
+
+
+class _Lineage(NamedTuple):
+    """The rules that led to a node, latest first."""
+
+    length: int
+    rule: str
+    earlier: "_Lineage | None"
+
+    def recent_rules(self) -> set[str]:
+        names, link = set(), self
+        while link.earlier and link.length > self.length // 2:
+            names.add(link.rule)
+            link = link.earlier
+        return names
+
+
+_ORIGINAL = _Lineage(0, "", None)
+
+
 @np.errstate(all="ignore")  # rules check the numbers that they compute
-def rewrite_graph(graph: Graph, context: Context, rules: dict[str, list[Rewrite]]) -> None:
+def rewrite_graph(graph: Graph, context: Context, rules: Mapping[str, Sequence[Rule]]) -> None:
     """With no rules, this replays the graph through the builder."""
     order.sort(graph)
     if rules:
         mark_graph(graph, context.model)
-    build = Builder(graph, context)
+    build, lineages = Builder(graph, context), dict[Node, _Lineage]()
     build.sweep()
     build.queue(graph.nodes)
-    budget = _MOST_REWRITES_PER_NODE * (len(graph.nodes) + 100)
     while node := build.next_node():
-        if simpler := build.settle(node, knows_readers=True):
-            changes: dict[Value, Value] | None = _changes(node, simpler)
+        build.begin_rule()
+        if simpler := build.canonicalize(node, knows_readers=True):
+            changes: Changes | None = _changes(node, simpler)
         else:
             changes = _apply_first(rules[node.op], node, build) if node.op in rules else None
         if changes is not None:
+            for name in build.steps:
+                context.count(name, node)
+            earlier = lineages.pop(node, _ORIGINAL)
+            lineage = _Lineage(earlier.length + 1, build.steps[-1], earlier)
+            if lineage.length > _LONGEST_LINEAGE:
+                raise endless(lineage.recent_rules())
+            lineages.update(dict.fromkeys([node, *build.new_nodes], lineage))
             for old, new in changes.items():
                 build.replace(old, new)
             if not any(value.users for value in node.outputs):
                 build.erase(node)
-            for step in build.steps:
-                context.fired[step] += 1
-            if (budget := budget - 1) < 0:
-                raise RuntimeError(f"the rules do not converge: {build.steps} keeps firing on {node}")
-        build.steps.clear()
         build.sweep(requeue=changes is not None)
 
 
-def _changes(node: Node, results: Sequence[Value]) -> dict[Value, Value]:
+def _changes(node: Node, results: Sequence[Value]) -> Changes:
     return {old: new for old, new in zip(node.outputs, results, strict=False) if old and new}
 
 
-def _apply_first(rules: Sequence[Rewrite], node: Node, build: Builder) -> dict[Value, Value] | None:
+def _apply_first(rules: Sequence[Rule], node: Node, build: Builder) -> Changes | None:
     """What the first rule that fires wants replaced, and by what."""
     may_round = not any(map(forbids_rounding, node.outputs))
-    build.begin_rule()
     for rule in rules:
-        if may_round or rule.exact:
-            assert rule.function is not None
-            if result := rule.function(node, build):
-                results = [result] if isinstance(result, Value) else list(result)
-                changes = build.further | _changes(node, results)
-                is_allowed = rule.exact or not any(map(forbids_rounding, build.further))
-                # A body's constants only move.
-                if is_allowed and results != node.outputs and (node.bodies or not _grows_the_file(changes, build)):
-                    build.steps.append(rule.name)
-                    return changes
+        if (may_round or rule.exact) and (rule.emits is None or _may_emit(rule.emits, node, build)):
+            if (changes := _try(rule, node, build)) is not None:
+                build.steps.append(rule.name)
+                return changes
+            if build.steps or build.also_replaced or build.new_constants or build.new_nodes:
                 build.sweep()
-            if build.steps or build.further or build.new_constants:
                 build.begin_rule()
     return None
 
 
-def _grows_the_file(changes: dict[Value, Value], build: Builder) -> bool:
+def _may_emit(op: str, node: Node, build: Builder) -> bool:
+    operator, context = build.operator(op), build.context
+    return operator.op_type not in context.avoid and context.target.may_fuse(operator, node.output.dtype)
+
+
+def _try(rule: Rule, node: Node, build: Builder) -> Changes | None:
+    try:
+        if not (result := rule.function(node, build)):
+            return None
+        results = [result] if isinstance(result, Value) else list(result)
+        changes = build.also_replaced | _changes(node, results)
+    except Mismatch:
+        return None
+    except (GraphlatheError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        raise FaultyRules([rule.name], f"{rule.name} raised {type(error).__name__} on {node}: {error}") from error
+    if results == node.outputs or not (rule.exact or not any(map(forbids_rounding, build.also_replaced))):
+        return None
+    if not node.bodies and (_grows_the_file(changes, build) or _adds_avoided_op(node, build)):
+        return None  # a body's constants and nodes only move
+    for old, new in changes.items():
+        maker = new.producer
+        is_broken = maker is not None and maker.is_broken and maker in build.new_nodes and not node.bodies
+        if cause := f"an ill-typed {maker}" if is_broken else misfit(old, new):
+            raise FaultyRules([rule.name], f"{rule.name} gave {cause} for {node}")
+    return changes
+
+
+def _adds_avoided_op(node: Node, build: Builder) -> bool:
+    avoid = build.context.avoid
+    return bool(avoid) and any(new.op != node.op and new.operator.op_type in avoid for new in build.new_nodes)
+
+
+def _grows_the_file(changes: Changes, build: Builder) -> bool:
     """Whether a rule has made notably more constants than it frees, as by spreading a scalar or copying a weight."""
     results = set(changes.values())
     made = sum(value.const.nbytes for value in build.new_constants if value.const and (value.users or value in results))
-    allowed = _SMALL_CHANGE_BYTES + 8 * build.context.options.fold_limit
+    allowed = _SMALL_CHANGE_BYTES + 8 * build.fold_limit
     if made <= allowed:
         return False
-    dead = doomed(changes, results)
+    dead = dead_after(changes, results)
     freed = freed_bytes((value for node in dead for value in node.inputs), dead)
     return made > allowed + freed * _MOST_GROWTH

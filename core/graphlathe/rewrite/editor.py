@@ -103,7 +103,7 @@ class Editor:
         self.graph.remove([node])
 
 
-def doomed(values: Iterable[Value], spared: Collection[Value] = ()) -> set[Node]:
+def dead_after(values: Iterable[Value], spared: Collection[Value] = ()) -> set[Node]:
     """The nodes that would go if these values lost their readers."""
     unread = set(values)
     dead: set[Node] = set()

@@ -1,32 +1,25 @@
 """The insert-time optimizer: what the builder does to every node, at level 1 and above."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphlathe.analysis.evaluate import evaluate
-from graphlathe.analysis.numpy_ops import fill_value
-from graphlathe.analysis.parameters import static_shape
-from graphlathe.analysis.purity import QUANTIZATION_MARKS, is_pure
+from graphlathe.analysis.purity import is_pure
 from graphlathe.ir import Node, Tensor, Value, dtypes
-from graphlathe.rewrite.registry import Family
+from graphlathe.ops.parameters import fill_value, static_shape
+from graphlathe.ops.traits import QUANTIZATION_MARK, SIZED_BY_DATA
+from graphlathe.rewrite.emitter import Emitter
+from graphlathe.rewrite.entry import Entry
 
-if TYPE_CHECKING:
-    from graphlathe.rewrite.builder import Builder
+LIFT = Entry("lift_constants", "cleanup", "A Constant node becomes an initializer", "rule")
+MERGE_BROADCASTS = Entry("merge_broadcasts", "cleanup", "Expand(Expand(x, s), t) = Expand(x, broadcast(s, t))", "rule")
+SWAP_CAST = Entry("swap_cast_and_broadcast", "cleanup", "Cast(Expand(x, s)) = Expand(Cast(x), s)", "rule")
+FOLD = Entry(
+    "fold_constants", "cleanup", "f(constants) is a constant, if it is small or does not grow the model", "rule"
+)
 
-cleanup = Family("cleanup")
-MERGE_TWINS = cleanup.step("merge_common_subexpressions", "f(x) and f(x) are one node, if f is pure")
-MERGE_CONSTANTS = cleanup.step("merge_equal_constants", "Constants of equal type, shape and bytes are one")
-LIFT = cleanup.step("lift_constants", "A Constant node becomes an initializer")
-MERGE_BROADCASTS = cleanup.step("merge_broadcasts", "Expand(Expand(x, s), t) = Expand(x, broadcast(s, t))")
-SWAP_CAST = cleanup.step("swap_cast_and_broadcast", "Cast(Expand(x, s)) = Expand(Cast(x), s)")
-FOLD = cleanup.step("fold_constants", "f(constants) is a constant, if it is small or does not grow the model")
-
-_SIZED_BY_DATA = frozenset({"Compress", "NonZero", "Range", "Unique"})
 _NODE_BYTES = 64
 """Roughly what a node takes in the file, and so what folding it may always spend."""
 
@@ -38,18 +31,18 @@ def _inner_broadcast(node: Node) -> Node | None:
     return inner if inner and (len(x.users) == 1 or all(value.const for value in inner.inputs)) else None
 
 
-def _rebroadcast(inner: Node, build: Builder, x: Value, target: Value) -> Value:
+def _rebroadcast(inner: Node, build: Emitter, x: Value, target: Value) -> Value:
     """`inner` again, for other data and another target."""
     if inner.op == "ConstantOfShape" and x.const and x.dtype in dtypes.NATIVE:
         return build.op("ConstantOfShape", target, value=x.const.reshaped((1,)))
     return build.op("Expand", x, target)
 
 
-def _broadcast_data(inner: Node, build: Builder) -> Value:
+def _broadcast_data(inner: Node, build: Emitter) -> Value:
     return inner.inputs[0] if inner.op == "Expand" else build.const(Tensor.of(fill_value(inner)))
 
 
-def merge_broadcasts(node: Node, build: Builder) -> Value | None:
+def merge_broadcasts(node: Node, build: Emitter) -> Value | None:
     inner, target, shape = _inner_broadcast(node), node.inputs[1], node.output.shape
     if inner is None or any(value.rank not in (None, 1) for value in (inner.inputs[-1], target)):
         return None
@@ -68,31 +61,31 @@ def merge_broadcasts(node: Node, build: Builder) -> Value | None:
     return _rebroadcast(inner, build, _broadcast_data(inner, build), target)
 
 
-def swap_cast_and_broadcast(node: Node, build: Builder) -> Value | None:
+def swap_cast_and_broadcast(node: Node, build: Emitter) -> Value | None:
     inner = _inner_broadcast(node)
     if inner is None or not build.can("Expand", node.output.dtype):
         return None
     return _rebroadcast(inner, build, build.like(node, _broadcast_data(inner, build)), inner.inputs[-1])
 
 
-def lift_constants(node: Node, build: Builder) -> Value | None:
+def lift_constants(node: Node, build: Emitter) -> Value | None:
     return build.const(node.output.const) if node.output.const else None
 
 
-AFTER_INSERTION: dict[str, list[tuple[str, Callable[[Node, Builder], Value | None]]]] = {
+AFTER_INSERTION: dict[str, list[tuple[Entry, Callable[[Node, Emitter], Value | None]]]] = {
     "Constant": [(LIFT, lift_constants)],
     "Expand": [(MERGE_BROADCASTS, merge_broadcasts)],
     "Cast": [(SWAP_CAST, swap_cast_and_broadcast)],
 }
 
 
-def fold(node: Node, build: Builder, knows_readers: bool) -> list[Value] | None:
+def fold(node: Node, build: Emitter, knows_readers: bool) -> list[Value] | None:
     if not _is_foldable(node, build):
         return None
-    limit = build.context.options.fold_limit
+    limit = build.fold_limit
     size = _result_size(node)
     if size is None:
-        is_bounded = node.op in _SIZED_BY_DATA and all(v.const.size < limit for v in node.inputs if v.const)
+        is_bounded = node.op in SIZED_BY_DATA and all(v.const.size < limit for v in node.inputs if v.const)
         if not is_bounded or (node.op == "Range" and not _is_short_range(node, limit)):
             return None
     elif size[0] >= limit and size[1] > _NODE_BYTES and not (knows_readers and _pays_for_itself(node, build)):
@@ -104,11 +97,11 @@ def fold(node: Node, build: Builder, knows_readers: bool) -> list[Value] | None:
     return [build.const(next(results)) if value else value for value in node.outputs]
 
 
-def _is_foldable(node: Node, build: Builder) -> bool:
+def _is_foldable(node: Node, build: Emitter) -> bool:
     for value in node.inputs:
         if value.const is None and value:
             return False
-    if not node.inputs or node.is_broken or node.op in QUANTIZATION_MARKS or node.bodies:
+    if not node.inputs or node.is_broken or node.op in QUANTIZATION_MARK or node.bodies:
         return False
     is_typed = node.operator.schema and any(node.outputs) and all(value.dtype for value in node.outputs if value)
     return bool(is_typed) and is_pure(node, build.context.model)
@@ -145,7 +138,7 @@ def freed_bytes(values: Iterable[Value], readers: Iterable[Node]) -> int:
     )
 
 
-def _pays_for_itself(node: Node, build: Builder) -> bool:
+def _pays_for_itself(node: Node, build: Emitter) -> bool:
     """Whether folding the node, alone or with all other readers of its largest input, frees as much as it makes."""
     largest = max(node.inputs, key=lambda value: value.const.nbytes if value.const else 0)
     for group in ([node], list(largest.users)):

@@ -1,28 +1,22 @@
-"""Local rewrites, one file a topic. Importing a module registers its rules, and they are tried in that order."""
+"""Local rewrites. A file or a folder is a family, which is what `skip` takes.
 
-from importlib import import_module
+They bring a graph to a canonical form: no node that does nothing, views merged, constants in the weights next to them,
+and blocks fused where the opset has an op. Rewriting ends because each rule removes a node, or moves one in a fixed
+direction.
+"""
 
-_MODULES = (
-    "no_ops",
-    "cleanup",
-    "branches",
-    "loops",
-    "unrolling",
-    "shapes",
-    "reshapes",
-    "transposes",
-    "slices",
-    "indexing",
-    "sequences",
-    "activations",
-    "normalizations",
-    "rotary",
-    "attention",
-    "elementwise",
-    "lookups",
-    "affine",
-    "products",
-    "siblings",
-)
-for _module in _MODULES:
-    import_module(f"{__name__}.{_module}")
+from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rules import affine, cleanup, composites, control_flow, elementwise, movement, no_ops, shapes, siblings
+
+FAMILIES: dict[str, RuleSet] = {
+    "no-ops": no_ops.rule,
+    "cleanup": cleanup.rule,
+    "control flow": control_flow.rule,
+    "shapes": shapes.rule,
+    "movement": movement.rule,
+    "composites": composites.rule,
+    "elementwise": elementwise.rule,
+    "affine": affine.rule,
+    "siblings": siblings.rule,
+}
+"""In the order in which their rules are tried."""

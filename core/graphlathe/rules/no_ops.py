@@ -4,16 +4,19 @@ import math
 
 import numpy as np
 
-from graphlathe.analysis.parameters import pad_widths, perm_of, reduced_axes, windows_of
 from graphlathe.analysis.purity import may_be_training
 from graphlathe.ir import Endpoint, Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
+from graphlathe.matching.arithmetic import leaves_shape, may_bypass, may_flip_zero, orders, same_shape, uniform
+from graphlathe.matching.views import reshaped
+from graphlathe.ops.parameters import pad_widths, perm_of, reduced_axes, windows_of
+from graphlathe.ops.traits import IDEMPOTENT, INVOLUTION, RECURRENT
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.registry import Family
-from graphlathe.rules.patterns import leaves_shape, may_bypass_where, may_flip_zero, orders, same_shape, uniform
-from graphlathe.rules.views import reshaped
+from graphlathe.rewrite.pattern import any_of, var
+from graphlathe.rewrite.rule import RuleSet
 
-rule = Family("no-ops")
+rule = RuleSet()
+x = var("x")
 
 
 @rule("Identity")
@@ -145,23 +148,23 @@ def remove_zero_bias(node: Node, build: Builder) -> list[Value] | None:
     return None
 
 
-@rule("GRU", "LSTM", "RNN")
+@rule(*RECURRENT)
 def remove_zero_state(node: Node, build: Builder) -> list[Value] | None:
     """An initial state of zeros is the default"""
     zeros = [name for name in ("initial_h", "initial_c") if _is_neutral("Sub", uniform(node.operand(name)), 0)]
     return list(build.remake(node, **dict.fromkeys(zeros))) if zeros else None
 
 
-@rule("Abs", "Ceil", "Floor", "Relu", "Round", "Sign")
-def remove_repeated_op(node: Node, build: Builder) -> Value | None:
+@rule(any_of(IDEMPOTENT, any_of(IDEMPOTENT, x).named("inner")), shared=True)
+def remove_repeated_op(build: Builder, node: Node, inner: Value) -> Value | None:
     """f(f(x)) = f(x), for Abs, Ceil, Floor, Relu, Round and Sign"""
-    return node.inputs[0] if node.inputs[0].made_by(node.op) else None
+    return inner if inner.maker.op == node.op else None
 
 
-@rule("BitwiseNot", "Neg", "Not")
-def remove_double_negation(node: Node, build: Builder) -> Value | None:
+@rule(any_of(INVOLUTION, any_of(INVOLUTION, x).named("inner")), shared=True)
+def remove_double_negation(build: Builder, node: Node, inner: Value, x: Value) -> Value | None:
     """Neg(Neg(x)) = Not(Not(x)) = x"""
-    return inner.inputs[0] if (inner := node.inputs[0].made_by(node.op)) else None
+    return x if inner.maker.op == node.op else None
 
 
 @rule("And", "Or")
@@ -179,7 +182,7 @@ def remove_decided_where(node: Node, build: Builder) -> Value | None:
     condition, x, y = node.inputs
     decided = True if x is y else uniform(condition)
     chosen = x if decided else y
-    return chosen if decided is not None and same_shape(chosen, node.output) and may_bypass_where(node) else None
+    return chosen if decided is not None and same_shape(chosen, node.output) and may_bypass(node, build) else None
 
 
 @rule("ScatterND")

@@ -1,15 +1,14 @@
 """Shape arithmetic that symbolic inference makes needless."""
 
-from graphlathe.analysis.items import SHAPE_ARITHMETIC
-from graphlathe.analysis.op_kinds import UNARY
-from graphlathe.analysis.parameters import Cut, cuts_of, vector, window
 from graphlathe.ir import Dim, Node, Value, dtypes
 from graphlathe.ir.dim import at_least
+from graphlathe.matching.views import constant_target, reshaped
+from graphlathe.ops.parameters import Cut, cuts_of, vector, window
+from graphlathe.ops.traits import SHAPE_ARITHMETIC, UNARY
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.registry import Family
-from graphlathe.rules.views import constant_target, reshaped
+from graphlathe.rewrite.rule import RuleSet
 
-rule = Family("shapes")
+rule = RuleSet()
 _END = 2**63 - 1
 
 

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphlathe.analysis.parameters import axis_of, perm_of
 from graphlathe.analysis.sensitivity import forbids_rounding
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
+from graphlathe.matching.arithmetic import orders, same_shape
+from graphlathe.matching.views import can_reshape, inverse, reshaped, transposed
+from graphlathe.matching.weights import may_rewrite
+from graphlathe.ops.parameters import axis_of, perm_of
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.registry import Family
-from graphlathe.rules.patterns import orders, same_shape
-from graphlathe.rules.views import can_reshape, inverse, reshaped, transposed
-from graphlathe.rules.weights import may_rewrite
+from graphlathe.rewrite.rule import RuleSet
 
-rule = Family("siblings")
+rule = RuleSet()
 _LARGEST_MERGED_BYTES = 1 << 26
 
 
@@ -41,7 +41,7 @@ def _merge(node: Node, group: list[Node], build: Builder) -> Value:
     weights = [user.inputs[1].const.array() for user in group if user.inputs[1].const]
     product = build.op("MatMul", node.inputs[0], np.concatenate(weights, 1))
     parts = _split(build, product, (product.rank or 0) - 1, [weight.shape[1] for weight in weights])
-    build.further |= {user.output: part for user, part in zip(group, parts, strict=True)}
+    build.also_replaced |= {user.output: part for user, part in zip(group, parts, strict=True)}
     return parts[group.index(node)]
 
 
@@ -88,7 +88,7 @@ def _sizes(node: Node) -> tuple[int, list[int]] | None:
 def _hand_over(build: Builder, readers: Sequence[Node | None], parts: Sequence[Value]) -> list[Value]:
     """Replace each part's old reader by the new part. Only parts without such a reader are still read themselves."""
     pairs = list(zip(readers, parts, strict=True))
-    build.further |= {reader.output: part for reader, part in pairs if reader}
+    build.also_replaced |= {reader.output: part for reader, part in pairs if reader}
     return [ABSENT if reader else part for reader, part in pairs]
 
 

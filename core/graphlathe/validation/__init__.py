@@ -1,1 +1,1 @@
-"""Checking that a result computes what the original does, and finding the rules at fault if not."""
+"""Checking that a result computes what the original does."""

@@ -24,9 +24,9 @@ class Tolerance:
     slack: float = 1
 
     @classmethod
-    def of(cls, model: Model, options: Options) -> "Tolerance":
+    def of(cls, model: Model, options: Options, in_half: bool = False) -> "Tolerance":
         computed = {v.dtype for graph in model.graphs() for v in graph.values() if v.producer and not v.const}
-        if options.precision == "fp16":
+        if in_half:
             computed.add(dtypes.FLOAT16)
         return cls(options.rtol, options.atol, max((_RELATIVE.get(dtype, 0) for dtype in computed), default=0))
 

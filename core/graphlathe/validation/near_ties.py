@@ -10,21 +10,20 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from graphlathe.analysis.op_kinds import COMPARISONS
 from graphlathe.analysis.sensitivity import is_step
 from graphlathe.ir import Model, Node, dtypes
+from graphlathe.ops.traits import DECISION
 from graphlathe.report import OutputComparison
 from graphlathe.runtime import Feed
 from graphlathe.validation.compare import Tolerance, compare, leaves
 from graphlathe.validation.runner import Runnable
 
-_CHOICES = COMPARISONS | {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "Sign", "TopK"}
 _FEW, _FEW_SHARE = 2, 0.01
 """Two ranks that swap are two elements."""
 
 
 def is_decision(node: Node) -> bool:
-    is_choice = node.op in _CHOICES or (node.op == "Cast" and node.output.dtype == dtypes.BOOL)
+    is_choice = node.op in DECISION or (node.op == "Cast" and node.output.dtype == dtypes.BOOL)
     return (is_choice or is_step(node)) and node.inputs[0].dtype in dtypes.FLOATS
 
 

@@ -4,17 +4,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from graphlathe.analysis.op_kinds import COMPARISONS, ELEMENTWISE, REDUCTIONS, RESHAPES
-from graphlathe.analysis.parameters import axis_of, scalar, windows_of
 from graphlathe.ir import Endpoint, Model, Node, Value, dtypes
+from graphlathe.ops import facts
+from graphlathe.ops.parameters import axis_of, scalar, windows_of
+from graphlathe.ops.traits import BROADCASTING, COMPARISON, ELEMENTWISE, PERIODIC, RECURRENT, REDUCTION, SELECTS, STEP
 
 _FEATURE_EXTRACTOR = "ai.onnx.ml::ArrayFeatureExtractor"
-_CARRIERS = RESHAPES | {"Cast", "Expand", "Gather", "GatherND", "Identity", "Slice", "Split", "Tile", "Transpose"}
-_CARRIERS |= {_FEATURE_EXTRACTOR, "StringNormalizer"}
-_ARITHMETIC = frozenset({"Add", "Ceil", "Concat", "Div", "Floor", "MatMul", "Max", "Min", "Mul", "Round", "Sub"})
 _SIZE_PARAMETERS = ("K", "limit", "repeats", "shape", "sizes")
 _CATEGORY_ATTRIBUTES = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s", "keys_floats", "pool_strings")
-_CACHES = {"GroupQueryAttention": (3, 4), "MultiHeadAttention": (6, 7), "Attention": (4, 5)}
 _MOST_STEPS = 2000
 
 
@@ -55,10 +52,10 @@ def role_of(value: Value, model: Model) -> Role:
         _note_direct_use(role, value, use)
     role.is_mask &= role.table_size is None
     if value.dtype in dtypes.INTEGERS or not is_grid:
-        for use in _uses(value, model, _ARITHMETIC):
+        for use in _uses(value, model, BROADCASTING - COMPARISON | STEP | {"MatMul"}):
             _note_computed_use(role, value, use)
     if value.dtype in dtypes.INTEGERS:
-        role.is_plain_number = all(map(_only_computes, _uses(value, model, ELEMENTWISE | REDUCTIONS | {"MatMul"})))
+        role.is_plain_number = all(map(_only_computes, _uses(value, model, ELEMENTWISE | REDUCTION | {"MatMul"})))
     return role
 
 
@@ -70,7 +67,7 @@ def _note_direct_use(role: Role, value: Value, use: _Use) -> None:
     elif known := _categories(node, carried):
         for column in [None] if columns is None else [column for column in columns if column is not None]:
             role.categories.setdefault(column, known)
-    elif node.op in COMPARISONS and other.const and other.dtype in dtypes.NATIVE and other.const.size:
+    elif node.op in COMPARISON and other.const and other.dtype in dtypes.NATIVE and other.const.size:
         numbers = other.const.array()
         if numbers.size == 1:
             role.landmarks.append(numbers.item())
@@ -78,20 +75,20 @@ def _note_direct_use(role: Role, value: Value, use: _Use) -> None:
             role.table_size = role.table_size or max(1, int(numbers.max()) + 1)
     elif node.op == "Loop" and slot == 0:
         role.is_trip_count = True
-    elif not is_grid and (node.op in COMPARISONS or node.op in ("GRU", "LSTM", "RNN", "ReverseSequence")):
+    elif not is_grid and (node.op in COMPARISON or node.op in RECURRENT or node.op == "ReverseSequence"):
         role.is_length = True
     elif is_grid and value.dtype not in dtypes.FLOATS:
         role.is_mask |= carried.dtype == dtypes.BOOL or (node.op == "Sub" and slot == 1 and scalar(other) == 1)
     elif is_grid and carried.shape == value.shape:
         if node.op == "Concat" and slot == 0 and len(node.inputs) == 2:
             role.cache_axis = axis_of(node)
-        elif slot in _CACHES.get(node.operator.op_type, ()) and value.rank == 4:
+        elif slot in facts(node).caches and value.rank == 4:
             role.cache_axis = 2
 
 
 def _note_computed_use(role: Role, value: Value, use: _Use) -> None:
     carried, node, slot, _ = use
-    if node.op in ("Cos", "Sin"):  # one angle for each of several frequencies
+    if node.op in PERIODIC:  # one angle for each of several frequencies
         role.is_position |= value.dtype in dtypes.INTEGERS or carried.rank != value.rank
     elif node.op in ("Resize", "Upsample") and carried is node.operand("scales"):
         role.is_scale = True
@@ -102,7 +99,7 @@ def _note_computed_use(role: Role, value: Value, use: _Use) -> None:
 def _only_computes(use: _Use) -> bool:
     node = use.node
     is_data = node.op in ELEMENTWISE or node.op in ("Concat", "MatMul") or isinstance(node, Endpoint)
-    return node.op != "Pow" and (is_data or (use.slot == 0 and node.op in _CARRIERS | REDUCTIONS))
+    return node.op != "Pow" and (is_data or (use.slot == 0 and node.op in SELECTS | REDUCTION))
 
 
 def _table_size(node: Node, slot: int) -> int | None:
@@ -132,7 +129,7 @@ def _uses(value: Value, model: Model, through: Collection[str] = ("Concat",)) ->
         for node in current.users if len(carried) < _MOST_STEPS else ():
             use = _Use(current, node, node.inputs.index(current), columns[current])
             following = []
-            if (node.op in _CARRIERS and use.slot == 0) or node.op in through or node.op == "Concat":
+            if (node.op in SELECTS and use.slot == 0) or node.op in through or node.op == "Concat":
                 following = node.outputs
             elif node.bodies and use.slot >= len(node.operands):
                 following = [body.captures[use.slot - len(node.operands)] for body in node.bodies]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from graphlathe.analysis.purity import RANDOM_OPS
 from graphlathe.formats.skeleton import Skeleton, nodes_in
 from graphlathe.ir import dtypes
+from graphlathe.ops.traits import RANDOM
 from graphlathe.runtime import Feed, RunFailed, Session, Settings
 
 _LOOP_SECONDS = 60
@@ -33,7 +33,7 @@ class Runnable:
         )
         nodes = list(nodes_in(self.proto))
         self.noise_sources = {node.output[0] for node in nodes if _draws_noise(node)}
-        self.is_random = any(node.op_type in RANDOM_OPS or node.op_type == "Dropout" for node in nodes)
+        self.is_random = any(node.op_type in RANDOM or node.op_type == "Dropout" for node in nodes)
         """If so, a run depends on the runs before it, also where the model has its own seeds."""
         self._seconds = _LOOP_SECONDS if any(node.op_type == "Loop" for node in nodes) else None
 
@@ -99,7 +99,7 @@ class _Renaming(Session):
 
 
 def _draws_noise(node: NodeProto) -> bool:
-    is_random = node.op_type in RANDOM_OPS or (node.op_type == "Dropout" and len(node.input) > 2)
+    is_random = node.op_type in RANDOM or (node.op_type == "Dropout" and len(node.input) > 2)
     return is_random and node.domain in ("", "ai.onnx") and all(a.name != "seed" for a in node.attribute)
 
 

@@ -4,9 +4,10 @@ import bisect
 from collections.abc import Iterator
 from contextlib import suppress
 
-from graphlathe.analysis.op_kinds import BROADCASTING
-from graphlathe.ir import Dim, Model, Node, Shape
+from graphlathe.ir import Dim, Model, Node
 from graphlathe.ir.dim import Atom, product, substitute, unknowns_in
+from graphlathe.ops import facts
+from graphlathe.ops.traits import BROADCASTING, CONVOLUTION
 
 _LARGEST_SIZE = 1 << 20
 _PROBE = 1 << 12
@@ -52,30 +53,15 @@ def _equalities(node: Node) -> Iterator[tuple[Dim, Dim]]:
     elif op in BROADCASTING and (result := node.output.shape):
         for shape in filter(None, (value.shape for value in node.inputs)):
             yield from ((dim, size) for dim, size in zip(shape[::-1], result[::-1], strict=False) if size != 1)
-    elif weight:
-        yield from _weight_equalities(node, x, weight)
-
-
-def _weight_equalities(node: Node, x: Shape, weight: Shape) -> Iterator[tuple[Dim, Dim]]:
-    op = node.op
-    if op in ("MatMul", "MatMulInteger"):
-        yield x[-1], weight[-2:][0]
-        yield weight[-2:][0], x[-1]
-    elif op == "Gemm" and len(x) == len(weight) == 2:
-        yield x[not node.attr("transA")], weight[bool(node.attr("transB"))]
-    elif op in ("GRU", "LSTM", "LayerNormalization", "RMSNormalization", "RNN"):
-        yield x[-1], weight[-1]
-    elif op in ("Conv", "ConvInteger"):
-        yield x[1], weight[1] * node.attr("group")
-    elif op in ("BatchNormalization", "ConvTranspose", "InstanceNormalization") and len(x) > 1:
-        yield x[1], weight[0]
+    elif weight and (equal_dims := facts(node).equal_dims):
+        yield from equal_dims(node, x, weight)
 
 
 def image_steps(model: Model) -> dict[Atom, int]:
     """For the height and width of what convolutions read: a size that all their strides divide."""
     steps: dict[Atom, int] = {}
     for node in (node for graph in model.graph.with_bodies() for node in graph.nodes):
-        if node.op in ("Conv", "ConvInteger", "MaxPool", "QLinearConv") and node.output.rank == 4:
+        if node.op in CONVOLUTION and node.output.rank == 4:
             for dim in (node.output.shape or ())[2:]:
                 with suppress(ValueError):
                     stride = _PROBE / max(1, _evaluate(dim, _PROBE, {}))

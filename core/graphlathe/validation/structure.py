@@ -1,13 +1,12 @@
 """The checks that need no run: a valid file with the original's interface."""
 
-from collections.abc import Container
-
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, checker
 
 from graphlathe import runtime
 from graphlathe.formats.skeleton import refer, tensors_in
 from graphlathe.ir import Model
 from graphlathe.ir.declarations import declared_shape
+from graphlathe.transforms.contract import Contract
 from graphlathe.validation.runner import Runnable
 
 
@@ -23,17 +22,15 @@ def checker_complaint(model: Runnable, full_check: bool) -> str | None:
     return None
 
 
-def interface_complaint(
-    expected: Model, result: ModelProto, corrected: Container[str], *, may_fix_dims: bool
-) -> str | None:
+def interface_complaint(expected: Model, result: ModelProto, contract: Contract) -> str | None:
     inputs = [value.declared or ValueInfoProto() for value in expected.graph.inputs]
     outputs = [endpoint.info for endpoint in expected.graph.outputs]
     for side, before, after in (("input", inputs, _inputs(result)), ("output", outputs, list(result.graph.output))):
         if [info.name for info in before] != [info.name for info in after]:
             return f"its {side}s are {[info.name for info in after]} instead of {[info.name for info in before]}"
         for old, new in zip(before, after, strict=True):
-            is_fixed = may_fix_dims and _outline(old) == _outline(new)
-            is_corrected = side == "output" and old.name in corrected and _outline(old)[0] == _outline(new)[0]
+            is_fixed = contract.may_fix_dims and _outline(old) == _outline(new)
+            is_corrected = side == "output" and old.name in contract.corrected and _outline(old)[0] == _outline(new)[0]
             if old.type != new.type and not (is_fixed or is_corrected):
                 return f"the type of its {side} {old.name!r} changed"
     return None

@@ -1,6 +1,6 @@
 """Holding results against the original."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from graphlathe.options import Options
 from graphlathe.report import OutputComparison, Validation, ValidationRun
 from graphlathe.runtime import Feed, RunFailed, Session
 from graphlathe.task import Limits
+from graphlathe.transforms.contract import Contract
 from graphlathe.validation.compare import Tolerance, compare
 from graphlathe.validation.deployment import Deployment
 from graphlathe.validation.near_ties import compare_past_decisions, has_many_differences, is_decision
@@ -67,16 +68,14 @@ class Validator:
             advice = "send `samples` (.npz files of inputs that it accepts) or `test_shapes`"
             self.obstacle = f"the original gave no usable result on {tried} ({search.rejections[0]}); {advice}"
 
-    def check(
-        self, paths: list[Path], *, are_parts: bool = False, corrected: Collection[str] = (), is_delivered: bool = True
-    ) -> Validation:
+    def check(self, paths: list[Path], contract: Contract, *, are_parts: bool, is_delivered: bool = True) -> Validation:
         """Parts run in turn, each on the inputs and what the earlier ones put out.
 
-        Files that the user gets are also opened as the user will open them. `corrected` are the outputs whose
-        declared shape was proven wrong.
+        Files that the user gets are also opened as the user will open them.
         """
+        self.tolerance = Tolerance.of(self.model, self.options, contract.computes_in_half)
         results = [Runnable(scan(path), self.original.library) for path in paths]
-        if complaint := self._structural_complaint(results, are_parts, corrected):
+        if complaint := self._structural_complaint(results, are_parts, contract):
             return Validation(status="failed", reason=f"the result is malformed: {complaint}")
         if self.obstacle:
             for result in results if self.original_loads else ():
@@ -133,23 +132,22 @@ class Validator:
             runs=[ValidationRun(shapes=sizes, outputs=run) for sizes, run in zip(shapes, runs, strict=True)],
         )
 
-    @cached_property
+    @property
     def _deployment(self) -> Deployment:
         tolerance = None if self.original.is_random or self.feedback else self.tolerance
         has_decisions = any(is_decision(node) for graph in self.model.graphs() for node in graph.nodes)
         return Deployment(self.original, self.trials, self.outputs, tolerance, has_decisions)
 
-    def _structural_complaint(self, results: list[Runnable], are_parts: bool, corrected: Collection[str]) -> str | None:
+    def _structural_complaint(self, results: list[Runnable], are_parts: bool, contract: Contract) -> str | None:
         for full_check in (True, False):  # the result is held to the strictest check that the original passes
             complaint = next(filter(None, (checker_complaint(result, full_check) for result in results)), None)
             if not complaint:
                 break
             if not checker_complaint(self.original, full_check):
                 return complaint
-        may_fix_dims = bool(self.options.input_shapes or self.options.dims)
         if are_parts:
             return None
-        return interface_complaint(self.target, results[0].proto, corrected, may_fix_dims=may_fix_dims)
+        return interface_complaint(self.target, results[0].proto, contract)
 
     def _expected(self, seed_by_name: bool) -> list[dict[str, Any]]:
         session = self.original.open(seed_by_name=seed_by_name, extra=[*self.outputs, *self.cut_inputs])

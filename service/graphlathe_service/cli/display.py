@@ -40,6 +40,8 @@ def show_report(report: Report, target: Path) -> None:
         "dropped rule": validation.dropped_rules,
         "assumed": validation.assumptions,
         "hint": report.hints,
+        "explain": [f"{e.rule}{f' at {e.node}' if e.node else ''}: {e.reason}" for e in report.explanations],
+        "trace": [f"{firing.rule}{f' on {firing.node}' if firing.node else ''}" for firing in report.trace],
     }
     for label, lines in remarks.items():
         for line in lines:

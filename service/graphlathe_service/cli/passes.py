@@ -19,7 +19,7 @@ def passes() -> None:
             "default" if entry.default else "opt-in",
             " ".join(entry.equation.split()),
         )
-        for entry in pipeline.catalogue()
+        for entry in pipeline.list_rules()
     ]
     if sys.stdout.isatty():
         from graphlathe_service.cli import terminal

@@ -92,6 +92,7 @@ class _Remote:
 
     def submit(self, task: Task) -> str:
         uploads = [("model", "model", task.source), *(("samples", path.name, path) for path in task.samples)]
+        uploads += [("rules", path.name, path) for path in task.rules]
         uploads += [("data", location, task.source.parent / location) for location in _data_files(task.source)]
         with ExitStack() as stack:
             files: list[Any] = [("options", (None, task.options.model_dump_json(exclude_unset=True)))]

@@ -34,6 +34,9 @@ def job_flags(command: Command) -> Command:
             "--samples", type=INPUT, multiple=True, help="An .npz file of inputs to validate with.  [repeatable]"
         ),
         click.option(
+            "--rules", type=INPUT, multiple=True, help="A file of your own rules, in ONNX text.  [repeatable]"
+        ),
+        click.option(
             "--report", "report_path", type=OUTPUT, metavar="FILE.json|FILE.html", help="Where to write the report."
         ),
         click.option(
@@ -50,6 +53,7 @@ def job_flags(command: Command) -> Command:
 class Invocation:
     source: Path
     samples: Sequence[Path]
+    rules: Sequence[Path]
     report_path: Path | None
     custom_op_library: Path | None
     server: str | None
@@ -74,7 +78,7 @@ class Invocation:
     def sources(self) -> "Sources":
         from graphlathe.formats.publishing import Sources
 
-        return Sources(self.source, [*self.samples, *filter(None, [self.custom_op_library])])
+        return Sources(self.source, [*self.samples, *self.rules, *filter(None, [self.custom_op_library])])
 
     @contextmanager
     def staged(self, options: Options, beside: Path) -> Iterator[tuple[Report, list[Path]]]:
@@ -88,6 +92,7 @@ class Invocation:
                 folder=Path(name),
                 options=options,
                 samples=self.samples,
+                rules=self.rules,
                 trusted=True,
                 custom_op_library=self.custom_op_library,
                 needs_digests=self.report_path is not None,
@@ -128,10 +133,8 @@ def _run_on(server: str, task: Task) -> Report:
 
 def _run(task: Task) -> Report:
     with display.progress() as note_progress:
-        gc.disable()  # importing makes many objects and no garbage
+        gc.disable()  # imports and graphs make many objects and little garbage, and this process is ours
         from graphlathe import pipeline
 
-        gc.freeze()
-        gc.enable()
         atexit.register(gc.freeze)  # or else the interpreter scans it all once more on its way out
         return pipeline.run(task, note_progress)

@@ -14,7 +14,7 @@ def worker() -> None:
         raise click.UsageError(f"{variable('redis_url')} is not set; without it, `graphlathe serve` runs its own jobs")
 
     from graphlathe_service.jobs.cluster.worker import work
-    from graphlathe_service.monitoring.logs import configure_logging
+    from graphlathe_service.logs import configure_logging
 
     configure_logging(settings.log_format)
     work(settings)

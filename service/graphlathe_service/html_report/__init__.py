@@ -5,11 +5,10 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from graphlathe.report import OutputComparison, Report
+from graphlathe_service.problems import Problem
 
 if TYPE_CHECKING:
     from jinja2 import Template
-
-    from graphlathe_service.web.replies import JobStatus
 
 HTML_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
@@ -19,9 +18,8 @@ HTML_HEADERS = {
 _DECADES = 6
 
 
-def job_page(status: "JobStatus") -> str:
-    report = status.report or (status.error and status.error.report)
-    return _template().render(report=report, state=status.state, progress=status.progress, error=status.error)
+def job_page(state: str, progress: str | None, report: Report | None, error: Problem | None) -> str:
+    return _template().render(report=report or (error and error.report), state=state, progress=progress, error=error)
 
 
 def report_page(report: Report) -> str:

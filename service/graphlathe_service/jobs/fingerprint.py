@@ -15,6 +15,10 @@ class Fingerprint:
     def __init__(self, folder: JobFolder, *, is_needed: bool) -> None:
         self._folder, self.is_needed = folder, is_needed
         self._hashes = defaultdict[str, "hashlib._Hash"](hashlib.sha256)
+        self.labels: dict[str, str] = {}
+
+    def label(self, file: BinaryIO, name: str) -> None:
+        self.labels[str(Path(file.name).relative_to(self._folder.uploads))] = name
 
     def write(self, file: BinaryIO, chunk: bytes | memoryview) -> None:
         file.write(chunk)

@@ -31,6 +31,8 @@ class Job(BaseModel):
     id: str
     command: Command
     options: dict[str, Any]
+    labels: dict[str, str] = {}
+    """The file names that the client gave, by the paths in the folder of uploads."""
     cache_key: str | None = None
     state: State = "queued"
     progress: str | None = None
@@ -79,12 +81,16 @@ class JobFolder:
         return self.uploads / "samples"
 
     @property
+    def rules(self) -> Path:
+        return self.uploads / "rules"
+
+    @property
     def results(self) -> Path:
         return self.path / "results"
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700)
-        for folder in (self.model.parent, self.samples, self.results):
+        for folder in (self.model.parent, self.samples, self.rules, self.results):
             folder.mkdir(parents=True)
 
     def load(self) -> Job | None:

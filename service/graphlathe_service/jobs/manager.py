@@ -45,7 +45,7 @@ class JobManager:
             try:
                 fingerprint = Fingerprint(folder, is_needed=self.settings.cache and command != "inspect")
                 options = (await receive(folder, fingerprint)).model_dump(mode="json", exclude_unset=True)
-                job = Job(id=folder.id, command=command, options=options)
+                job = Job(id=folder.id, command=command, options=options, labels=fingerprint.labels)
                 if fingerprint.is_needed:
                     job.cache_key = fingerprint.key(job, self.library.versions)
                     if copy := await asyncio.to_thread(self._from_cache, job, job.cache_key):

@@ -6,13 +6,12 @@ from tempfile import TemporaryDirectory
 
 import onnx.parser
 
-import graphlathe_service.cli  # every worker imports the server's main script again
 import graphlathe_service.jobs.process  # noqa: F401
 from graphlathe import pipeline, runtime
 from graphlathe.options import Options
 from graphlathe.task import Task
 from graphlathe_service.jobs.job import Job
-from graphlathe_service.monitoring.logs import configure_logging
+from graphlathe_service.logs import configure_logging
 from graphlathe_service.settings import Settings
 
 _MODEL = """

@@ -1,6 +1,7 @@
 """One job's process: forked warm, watched and killable."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import signal
@@ -22,7 +23,8 @@ _forks = multiprocessing.get_context("forkserver")
 
 
 def start_fork_server() -> Library:
-    _forks.set_forkserver_preload(["graphlathe_service.jobs.preload"])
+    # Every worker imports the server's main script again, and with it the commands.
+    _forks.set_forkserver_preload(["graphlathe_service.cli", "graphlathe_service.jobs.preload"])
     with ProcessPoolExecutor(1, _forks) as pool:
         return pool.submit(worker.describe_library).result()
 
@@ -77,6 +79,7 @@ def private_memory(process: psutil.Process) -> int:
 def work_as_child(folder: JobFolder, limits: Limits) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, but the server decides what stops
     threading.Thread(target=_end_with, args=(multiprocessing.parent_process(),), daemon=True).start()
+    gc.disable()  # a graph is one big cycle, which it would scan again and again
     worker.execute(folder, limits)
 
 

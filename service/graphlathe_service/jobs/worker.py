@@ -1,6 +1,7 @@
 """What runs in a worker process. The HTTP process imports this module too, so the library is imported late."""
 
 import logging
+from pathlib import Path
 
 from graphlathe.options import InspectOptions, Options
 from graphlathe.task import Limits, Task
@@ -14,7 +15,7 @@ logger = logging.getLogger(__name__)
 def describe_library() -> Library:
     from graphlathe import pipeline
 
-    return Library(pipeline.versions(), pipeline.catalogue())
+    return Library(pipeline.versions(), pipeline.list_rules())
 
 
 def execute(folder: JobFolder, limits: Limits) -> None:
@@ -42,8 +43,14 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         options=options if isinstance(options, Options) else Options(),
         limits=limits,
         may_fork=True,
-        samples=sorted(folder.samples.iterdir(), key=lambda path: int(path.stem)),
+        samples=_numbered(folder.samples),
+        rules=_numbered(folder.rules),
+        labels={folder.uploads / path: label for path, label in job.labels.items()},
     )
     if isinstance(options, InspectOptions):
         return {"inspection": pipeline.inspect(task, options)}
     return {"report": pipeline.run(task, folder.note_progress)}
+
+
+def _numbered(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*"), key=lambda path: int(path.stem))

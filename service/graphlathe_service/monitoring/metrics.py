@@ -39,6 +39,7 @@ class Metrics:
         self.validations = counter("validations", "Results by validation status", "status")
         self.dropped_rules = counter("dropped_rules", "Rules that validation had to drop", "rule")
         self.cache_hits = counter("cache_hits", "Jobs answered from the result cache")
+        self.known_rules: set[str] = set()
         self.active = Gauge(
             "active_jobs", "Jobs queued or running", ["state"], namespace="graphlathe", registry=registry
         )
@@ -50,7 +51,7 @@ class Metrics:
             self.validations.labels(report.validation.status).inc()
             self.cache_hits.inc(report.cached)
             for rule in report.validation.dropped_rules:
-                self.dropped_rules.labels(rule).inc()
+                self.dropped_rules.labels(rule if rule in self.known_rules else "user").inc()
 
 
 def metrics_router(metrics: Metrics) -> APIRouter:

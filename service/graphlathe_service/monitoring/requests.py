@@ -8,7 +8,7 @@ import time
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from graphlathe_service.monitoring.logs import request_id
+from graphlathe_service.logs import request_id
 from graphlathe_service.monitoring.metrics import Metrics
 
 logger = logging.getLogger("graphlathe.requests")

@@ -9,7 +9,7 @@ from fastapi_offline import FastAPIOffline
 from graphlathe import __version__
 from graphlathe_service.jobs.backends import open_jobs
 from graphlathe_service.jobs.manager import JobManager
-from graphlathe_service.monitoring.logs import log_job
+from graphlathe_service.monitoring.jobs import log_job
 from graphlathe_service.monitoring.metrics import Metrics, metrics_router
 from graphlathe_service.monitoring.requests import ObserveRequests
 from graphlathe_service.settings import Settings
@@ -24,6 +24,7 @@ def create_app(settings: Settings) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, JobManager]]:
         async with open_jobs(settings) as jobs:
             jobs.observers.extend([metrics.count_job, log_job])
+            metrics.known_rules = {entry.name for entry in jobs.library.catalogue}
             yield {"jobs": jobs}
 
     app = FastAPIOffline(

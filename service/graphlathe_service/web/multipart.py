@@ -13,7 +13,7 @@ from graphlathe_service.jobs.fingerprint import Fingerprint
 from graphlathe_service.jobs.job import JobFolder
 from graphlathe_service.problems import refusal
 
-PARTS = ("model", "data", "samples", "options")
+PARTS = ("model", "data", "samples", "rules", "options")
 _MAX_FILES = 50_000
 _MAX_OPTIONS_BYTES = 1 << 20
 _MAX_PATH_BYTES = 255
@@ -126,6 +126,10 @@ class MultipartUpload:
                 self._file = _create_data_file(self._folder.model.parent, self._filename)
             case "samples":
                 self._file = (self._folder.samples / f"{self._counts['samples']}.npz").open("xb")
+            case "rules":
+                self._file = (self._folder.rules / str(self._counts["rules"])).open("xb")
+        if self._file and self._part != "data" and self._filename:
+            self._fingerprint.label(self._file, self._filename[:_MAX_PATH_BYTES])
 
 
 def _create_data_file(beside_model: Path, filename: str) -> BinaryIO:

@@ -116,7 +116,10 @@ def get_job(job_id: JobId, request: Request, jobs: Jobs) -> Response:
     """A job's state, and its report or error once it has ended. A browser gets it as a page."""
     status = JobStatus.of(jobs.find(job_id))
     if prefers_html(_header(request, "accept")):
-        return HTMLResponse(job_page(status), headers={**HTML_HEADERS, "Vary": "Accept"})
+        return HTMLResponse(
+            job_page(status.state, status.progress, status.report, status.error),
+            headers={**HTML_HEADERS, "Vary": "Accept"},
+        )
     return Response(status.model_dump_json(), headers={"Vary": "Accept"}, media_type=Form.REPORT)
 
 

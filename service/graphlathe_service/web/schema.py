@@ -92,6 +92,7 @@ def job_request(model: type[BaseOptions]) -> Json:
             "model": _FILE | {"description": "The model. Its format is recognized from the content."},
             "data": _files("External-data files, each named as the model refers to it."),
             "samples": _files("Inputs to validate with: one .npz file a run, one array an input."),
+            "rules": _files("Your own rules, in ONNX text."),
             # Without the example, Swagger UI makes up values, and they would win over the query.
             "options": options | {"description": "Options as JSON. They win over the query.", "example": {}},
         },
@@ -101,7 +102,7 @@ def job_request(model: type[BaseOptions]) -> Json:
         "application/octet-stream": {"schema": _FILE},
     }
     if model is InspectOptions:
-        del form["properties"]["samples"]
+        del form["properties"]["samples"], form["properties"]["rules"]
     else:
         parameters += [_INLINE, _PREFER]
     return {"parameters": parameters, "requestBody": {"required": True, "content": content}}

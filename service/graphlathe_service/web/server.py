@@ -5,7 +5,7 @@ import sys
 
 import uvicorn
 
-from graphlathe_service.monitoring.logs import configure_logging
+from graphlathe_service.logs import configure_logging
 from graphlathe_service.settings import Settings
 from graphlathe_service.web.app import create_app
 

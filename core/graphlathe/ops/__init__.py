@@ -1,0 +1,11 @@
+"""All that is known of each op, in one place: its traits, its shape rule, and numpy kernels to fold it with.
+
+Other code asks for a trait or a fact, and keeps no list of ops. To add an op, `define` it in the file for its kind.
+"""
+
+from graphlathe.ops import traits
+from graphlathe.ops.definition import Guess, facts
+from graphlathe.ops.standard import elementwise, movement, others, products, reductions, spatial
+
+__all__ = ["Guess", "facts", "traits"]
+_DEFINITIONS = (elementwise, movement, others, products, reductions, spatial)

@@ -1,0 +1,70 @@
+"""Quantizers, random ops, and ops whose sizes depend on data."""
+
+import numpy as np
+
+from graphlathe.ir import Array, Node
+from graphlathe.ir.dim import floordiv, is_size_arithmetic, maximum
+from graphlathe.ops.definition import Guess, define
+from graphlathe.ops.parameters import vector
+from graphlathe.ops.shapes import same
+from graphlathe.ops.traits import (
+    DECISION,
+    KEEPS_ELEMENTS,
+    OPTIONAL_OUTPUTS,
+    OVERFLOW_PRONE,
+    QUANTIZATION_MARK,
+    QUANTIZER,
+    RANDOM,
+    SELECTS,
+    SHAPE_ARITHMETIC,
+    SIZED_BY_DATA,
+    UNRELIABLE_SIZES,
+)
+
+define("QuantizeLinear", QUANTIZER, QUANTIZATION_MARK, shape=same)
+define("DequantizeLinear", QUANTIZATION_MARK, shape=same)
+
+
+@define("DynamicQuantizeLinear", QUANTIZER)
+def dynamic_quantize(node: Node) -> list[Guess]:
+    return [node.inputs[0].shape, (), ()]
+
+
+define("Bernoulli RandomNormalLike RandomUniformLike", RANDOM, shape=same)
+define("Multinomial RandomNormal RandomUniform", RANDOM)
+
+
+@define("Dropout", KEEPS_ELEMENTS, mixed_axes=lambda node, rank: ())
+def dropout(node: Node) -> list[Guess]:
+    return [node.inputs[0].shape] * len(node.outputs)
+
+
+@define("NonZero", SIZED_BY_DATA)
+def nonzero(node: Node) -> Guess:
+    return node.inputs[0].rank or None, None  # runtimes disagree about a scalar
+
+
+def _count(node: Node, *limits: Array) -> Array:
+    return np.array(range(*(limit.item() for limit in limits)), limits[0].dtype)
+
+
+@define("Range", SIZED_BY_DATA, SHAPE_ARITHMETIC, OVERFLOW_PRONE, compute_integers=_count, rounded_inputs=[0, 1, 2])
+def arange(node: Node) -> Guess:
+    start, limit, delta = (vector(value) for value in node.inputs)
+    if not (start and limit and delta and isinstance(step := delta[0], int) and step):
+        return (None,)
+    if not (is_size_arithmetic(start[0]) and is_size_arithmetic(limit[0])):
+        return (None,)
+    distance = limit[0] - start[0] if step > 0 else start[0] - limit[0]
+    return (floordiv(maximum(distance, 0) + abs(step) - 1, abs(step)),)
+
+
+define("Compress", SIZED_BY_DATA, KEEPS_ELEMENTS)
+define("Unique", SIZED_BY_DATA, OPTIONAL_OUTPUTS)
+define("NonMaxSuppression", DECISION)
+define("OneHot", rounded_inputs=[0, 1])
+define("STFT", UNRELIABLE_SIZES)
+define("StringNormalizer", UNRELIABLE_SIZES, SELECTS)
+define("ai.onnx.ml::ArrayFeatureExtractor", SELECTS)
+define("ConcatFromSequence ReverseSequence SequenceAt SequenceConstruct SequenceInsert", KEEPS_ELEMENTS)
+define("SplitToSequence", KEEPS_ELEMENTS, UNRELIABLE_SIZES)

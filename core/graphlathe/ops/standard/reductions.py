@@ -1,0 +1,115 @@
+"""Reductions, rankings and normalizations: ops that look along some axes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from graphlathe.ir import Dim, Node, Shape
+from graphlathe.ir.dim import at_least, product
+from graphlathe.ops.definition import Guess, define
+from graphlathe.ops.parameters import axis_of, reduced_axes, vector
+from graphlathe.ops.shapes import same
+from graphlathe.ops.traits import (
+    ANY_LAYOUT,
+    BOUNDED,
+    DECISION,
+    FLATTENED_BEFORE_13,
+    FORGETS_ZERO_SIGN,
+    KEEPS_DIMS,
+    KEEPS_ELEMENTS,
+    NORMALIZATION,
+    OPTIONAL_OUTPUTS,
+    OVERFLOW_PRONE,
+    REDUCTION,
+    ROUNDS_BY_LAYOUT,
+    Trait,
+)
+
+
+def _has_elements(node: Node, result: Shape, shapes: list[Shape]) -> bool:
+    axes = reduced_axes(node) if node.op in REDUCTION else range(axis_of(node) or 0, len(result))
+    if axes is None or (node.op in NORMALIZATION and any(s != result[len(result) - len(axes) :] for s in shapes[1:])):
+        return False
+    return all(at_least(shapes[0][axis], 1) for axis in axes)
+
+
+def _kept_axes(node: Node, rank: int) -> list[int] | None:
+    return reduced_axes(node) if node.attr("keepdims") else None
+
+
+def _reduced(node: Node) -> Guess:
+    shape, axes, keeps = node.inputs[0].shape, reduced_axes(node), node.attr("keepdims")
+    if shape is None or axes is None:
+        return (None,) * len(shape) if shape is not None and keeps else None
+    if not keeps:
+        return tuple(dim for axis, dim in enumerate(shape) if axis not in axes)
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
+
+
+def _reduction(names: str, *traits: Trait, **facts: Any) -> None:
+    shared = {"shape": _reduced, "cannot_fail": _has_elements, "mixed_axes": _kept_axes}
+    define(names, REDUCTION, ROUNDS_BY_LAYOUT, *traits, **shared, **facts)
+
+
+_reduction("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare", OVERFLOW_PRONE)
+_reduction("ReduceMax ReduceMin")
+_reduction("ReduceMean", KEEPS_DIMS)
+_reduction("ReduceProd", OVERFLOW_PRONE, on_dims=product)
+_reduction("ReduceSum", OVERFLOW_PRONE, on_dims=sum)
+define("ArgMax ArgMin", DECISION, FORGETS_ZERO_SIGN, shape=_reduced, mixed_axes=_kept_axes)
+
+
+def _its_axis(node: Node, rank: int) -> Iterable[int]:
+    axis = node.attr("axis") % rank
+    return range(axis, rank) if node.op in FLATTENED_BEFORE_13 and node.operator.since < 13 else [axis]
+
+
+def from_its_axis(node: Node, rank: int) -> Iterable[int]:
+    return range(node.attr("axis") % rank, rank)
+
+
+def all_but_the_batch(node: Node, rank: int) -> Iterable[int]:
+    return range(1, rank)
+
+
+def _running_axis(node: Node, rank: int) -> list[int] | None:
+    axes = node.ints("axis")
+    return axes and [axes[0] % rank]
+
+
+@define("TopK", DECISION, mixed_axes=_its_axis)
+def top_k(node: Node) -> list[Guess]:
+    shape, axis = node.inputs[0].shape, axis_of(node)
+    if shape is None or axis is None:
+        return [None, None]
+    k = [node.attrs["k"]] if "k" in node.attrs else vector(node.inputs[1])
+    return [(*shape[:axis], k[0] if k else None, *shape[axis + 1 :])] * 2
+
+
+def _last_dims(node: Node, x: Shape, scale: Shape) -> list[tuple[Dim, Dim]]:
+    return [(x[-1], scale[-1])]
+
+
+def _channels(node: Node, x: Shape, scale: Shape) -> list[tuple[Dim, Dim]]:
+    return [(x[1], scale[0])] if len(x) > 1 else []
+
+
+def _batch_statistics(node: Node, rank: int) -> Iterable[int]:
+    return range(rank) if node.attr("training_mode") or any(node.outputs[1:]) else [1]
+
+
+_SOFTMAX_TRAITS = (FLATTENED_BEFORE_13, ANY_LAYOUT, ROUNDS_BY_LAYOUT)
+_SOFTMAX_FACTS = {"shape": same, "cannot_fail": _has_elements, "mixed_axes": _its_axis}
+define("Softmax", *_SOFTMAX_TRAITS, BOUNDED, FORGETS_ZERO_SIGN, **_SOFTMAX_FACTS)
+define("LogSoftmax", *_SOFTMAX_TRAITS, **_SOFTMAX_FACTS)
+define("Hardmax", FLATTENED_BEFORE_13, DECISION, shape=same, mixed_axes=_its_axis)
+define("CumSum", OVERFLOW_PRONE, shape=same, mixed_axes=_running_axis)
+define("CumProd", OVERFLOW_PRONE, mixed_axes=_running_axis)
+define("LpNormalization", shape=same, mixed_axes=_its_axis)
+define("LRN", shape=same, mixed_axes=all_but_the_batch)
+
+_LAYER_FACTS = {"shape": same, "mixed_axes": from_its_axis, "equal_dims": _last_dims}
+define("LayerNormalization", NORMALIZATION, BOUNDED, OPTIONAL_OUTPUTS, cannot_fail=_has_elements, **_LAYER_FACTS)
+define("RMSNormalization", NORMALIZATION, BOUNDED, **_LAYER_FACTS)
+define("GroupNormalization", NORMALIZATION, shape=same, mixed_axes=all_but_the_batch)
+define("InstanceNormalization", NORMALIZATION, shape=same, mixed_axes=all_but_the_batch, equal_dims=_channels)
+define("BatchNormalization", KEEPS_ELEMENTS, shape=same, mixed_axes=_batch_statistics, equal_dims=_channels)

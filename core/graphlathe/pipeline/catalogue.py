@@ -1,0 +1,62 @@
+"""Every rule and pass, and which of them the options allow."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from graphlathe import rules
+from graphlathe.effects import steps, update_state
+from graphlathe.errors import unknown_name
+from graphlathe.passes.batch_branches import BATCH_BRANCHES
+from graphlathe.passes.bodies import BODIES
+from graphlathe.passes.captures import PRUNE_CAPTURES, SHARE_WEIGHTS
+from graphlathe.passes.dead_code import DEAD_CODE
+from graphlathe.passes.declare_shapes import DECLARE_SHAPES, SPELL_APART
+from graphlathe.passes.functions import INLINE
+from graphlathe.passes.memo import MEMO
+from graphlathe.passes.optimizer import REPLAY, SIMPLIFY
+from graphlathe.passes.share_shapes import SHARE_SHAPES
+from graphlathe.rewrite.builder import CSE
+from graphlathe.rewrite.emitter import MERGE_CONSTANTS
+from graphlathe.rewrite.entry import Entry
+from graphlathe.rewrite.insertion import FOLD, LIFT, MERGE_BROADCASTS, SWAP_CAST
+from graphlathe.rewrite.rule import RuleSet
+from graphlathe.targets import TARGETS
+
+_PASSES = (
+    REPLAY,
+    SIMPLIFY,
+    DEAD_CODE,
+    INLINE,
+    BODIES,
+    MEMO,
+    SHARE_WEIGHTS,
+    PRUNE_CAPTURES,
+    SHARE_SHAPES,
+    BATCH_BRANCHES,
+)
+_INSERT_TIME = (CSE, MERGE_CONSTANTS, LIFT, MERGE_BROADCASTS, SWAP_CAST, FOLD)
+
+
+def generic_rules() -> RuleSet:
+    families = rules.FAMILIES | {"effects": update_state.rule}
+    return sum((members.as_family(name) for name, members in families.items()), RuleSet())
+
+
+def entries() -> list[Entry]:
+    fusions = [rule for target in TARGETS.values() for rule in target.fusions]
+    return [*_INSERT_TIME, *generic_rules(), *fusions, *_PASSES, DECLARE_SHAPES, SPELL_APART, *steps.ENTRIES]
+
+
+def named(names: Iterable[str], known: Sequence[Entry]) -> set[str]:
+    """The entries that these names of rules, passes and families stand for."""
+
+    def squeezed(name: str) -> str:  # so that control_flow finds "control flow"
+        return re.sub(r"[-_ ]", "", name)
+
+    found: set[str] = set()
+    for name in names:
+        matches = {entry.name for entry in known if squeezed(name) in (squeezed(entry.name), squeezed(entry.family))}
+        if not matches:
+            raise unknown_name("pass, family or rule", name, {word for e in known for word in (e.name, e.family)})
+        found |= matches
+    return found

@@ -1,0 +1,68 @@
+"""Telling a user why a rule did not fire, and what an option would gain on their model."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from graphlathe.ir import Node, find_operator
+from graphlathe.ir.declarations import dim_name
+from graphlathe.ir.dim import is_size_arithmetic
+from graphlathe.ops.traits import SHAPE_ARITHMETIC
+from graphlathe.pipeline.plan import Plan
+from graphlathe.report import Explanation
+from graphlathe.rewrite.context import Context
+from graphlathe.rewrite.explain import verdicts
+from graphlathe.rewrite.rule import Rule, RuleSet
+
+_NOTABLE_SHAPE_OPS = 3
+_MOST_PLACES = 100
+
+
+def explanations(context: Context, plan: Plan) -> list[Explanation]:
+    """For each rule that `explain` names: where it nearly matched in the optimized model, and what stopped it."""
+    found = []
+    for name in sorted(plan.named(plan.options.explain)):
+        entry = plan.entries[name]
+        places = verdicts(RuleSet([entry]), context) if isinstance(entry, Rule) else iter(())
+        near = [
+            Explanation(rule=name, node=v.node.label, reason=v.reason)
+            for _, v in itertools.islice(places, _MOST_PLACES)
+        ]
+        state = f"it fired {context.fired[name]} times" if context.allows(entry) else "it is switched off"
+        found += near or [Explanation(rule=name, node=None, reason=f"{state}, and nothing else comes near it")]
+    return found
+
+
+def _fusions_of_newer_opsets(context: Context, plan: Plan) -> Iterator[str]:
+    def is_too_new(rule: Rule) -> bool:
+        operator = find_operator("", rule.emits or "", context.model.graph.opsets.get(""))
+        return rule.family == "composites" and bool(rule.emits) and operator.schema is None and context.allows(rule)
+
+    rules = RuleSet(entry for entry in plan.entries.values() if isinstance(entry, Rule)).where(is_too_new)
+    blocks: dict[Node, tuple[int, str]] = {}
+    for rule, verdict in verdicts(rules, context):
+        if verdict.needs_opset and rule.emits:
+            blocks.setdefault(verdict.node, (verdict.needs_opset, rule.emits))
+    if counts := sorted(Counter(blocks.values()).items()):
+        *others, last = (f"{count} {op}" for (_, op), count in counts)
+        yield f"opset={counts[-1][0][0]} would fuse {', '.join(others) + ' and ' if others else ''}{last} blocks"
+
+
+def suggest_options(context: Context, plan: Plan) -> Iterator[str]:
+    """For an optimized model."""
+    if abs(plan.options.level) < 2:
+        return
+    graph = context.model.graph
+    nodes = [node for inner in graph.with_bodies() for node in inner.nodes]
+    yield from _fusions_of_newer_opsets(context, plan)
+    if defaults := sum(value.stored is not None for value in graph.inputs):
+        yield f"freeze_initializers=true would let rules use {defaults} initializers that callers may now override"
+    if (count := sum(map(_computes_sizes, nodes))) >= _NOTABLE_SHAPE_OPS:
+        yield f"fixing the input shapes with input_shapes or dims would remove at least {count} ops of shape arithmetic"
+
+
+def _computes_sizes(node: Node) -> bool:
+    items = node.output.items if node.op in SHAPE_ARITHMETIC else None
+    return items is not None and all(
+        is_size_arithmetic(dim) and (isinstance(dim, int) or dim_name(dim)) for dim in items.flat
+    )

@@ -1,0 +1,123 @@
+"""From options to a list of steps."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+from graphlathe.effects.steps import EffectSteps
+from graphlathe.ir import Scratch
+from graphlathe.options import Options
+from graphlathe.passes.captures import SHARE_WEIGHTS
+from graphlathe.passes.declare_shapes import DECLARE_SHAPES, declare_shapes
+from graphlathe.passes.functions import INLINE
+from graphlathe.passes.manager import Pass, PassManager, Step
+from graphlathe.passes.optimizer import Optimizer, apply_everywhere, inline_everywhere, remove_dead, replay
+from graphlathe.pipeline import catalogue
+from graphlathe.pipeline.prepare import Prepared
+from graphlathe.report import Firing
+from graphlathe.rewrite.builder import CSE
+from graphlathe.rewrite.context import Context
+from graphlathe.rewrite.emitter import MERGE_CONSTANTS
+from graphlathe.rewrite.entry import Entry
+from graphlathe.rewrite.rule import RuleSet
+from graphlathe.targets import TARGETS
+from graphlathe.transforms import interface
+from graphlathe.transforms.contract import Contract
+from graphlathe.transforms.opset import CONVERT_OPSET, convert_opset
+from graphlathe.transforms.precision import CONVERT_PRECISION, convert_precision
+
+
+@dataclass
+class Program:
+    """A plan made ready for one model, with the parts that leave something for the report."""
+
+    context: Context
+    optimizer: Optimizer
+    effects: EffectSteps
+    contract: Contract
+    steps: list[Step] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that decides a result. A search tries several."""
+
+    options: Options
+    user_rules: RuleSet = field(default_factory=RuleSet)
+    dropped: frozenset[str] = frozenset()
+
+    def changed(self, **options: Any) -> Self:
+        return replace(self, options=self.options.model_copy(update=options))
+
+    def without(self, names: Collection[str]) -> Self:
+        return replace(self, dropped=self.dropped.union(names))
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        return {entry.name: entry for entry in (*catalogue.entries(), *self.user_rules)}
+
+    def named(self, names: Collection[str]) -> set[str]:
+        return catalogue.named(names, list(self.entries.values()))
+
+    @cached_property
+    def enabled(self) -> frozenset[str]:
+        """`skip` wins over `enable`."""
+        options = self.options
+        added, left_out = self.named(options.enable), self.named(options.skip) | self.dropped
+        if options.functions == "keep":
+            left_out.add(INLINE.name)
+        allowed = (
+            e for e in self.entries.values() if (e.default or e.name in added) and (e.exact or not options.exact)
+        )
+        return frozenset(entry.name for entry in allowed) - left_out
+
+    def context(self, prepared: Prepared, scratch: Scratch) -> Context:
+        options, model, target, enabled = self.options, prepared.model, TARGETS["portable"], self.enabled
+        if any(target.overwrites_operands(node) for graph in model.graphs() for node in graph.nodes):
+            enabled -= {MERGE_CONSTANTS.name, CSE.name, SHARE_WEIGHTS.name}
+        trace: list[Firing] | None = [] if options.trace else None
+        return Context(
+            model, scratch, prepared.inference, target, enabled, options.fold_limit, options.keep, trace=trace
+        )
+
+    def program(self, prepared: Prepared, scratch: Scratch) -> Program:
+        options, level, context = self.options, abs(self.options.level), self.context(prepared, scratch)
+        contract = Contract(may_fix_dims=bool(options.input_shapes or options.dims))
+        optimizer = Optimizer(catalogue.generic_rules().where(context.allows))
+        effects = EffectSteps(
+            prepared.effects,
+            optimizes=level == 2,
+            clusters=options.kernels,
+            lowers=options.effects == "lower",
+            trusts_names=options.trust_dim_names,
+        )
+        converts = options.opset not in (None, prepared.model.graph.opset)
+        to_opset = partial(convert_opset, target=options.opset or 0, must_run=options.validation != "off")
+        to_precision = partial(convert_precision, precision=options.precision or "", contract=contract)
+        users_rules = apply_everywhere("apply_user_rules", self.user_rules)
+        lines: list[tuple[object, Step]] = [
+            (True, effects.open),
+            (level == 2 and (converts or self.user_rules), inline_everywhere),
+            (converts, Pass(CONVERT_OPSET, to_opset)),
+            (level and self.user_rules, users_rules),  # once on the model as its author knows it
+            (level == 1, remove_dead),
+            (level == 1, replay),
+            (level == 2, optimizer),
+            (self.user_rules, users_rules),
+            (options.precision, Pass(CONVERT_PRECISION, to_precision)),
+            (True, effects.close),
+            (level, remove_dead),
+            (True, partial(_declare, contract=contract, infers=level != 0)),
+        ]
+        return Program(context, optimizer, effects, contract, [step for is_wanted, step in lines if is_wanted])
+
+
+def _declare(manager: PassManager, contract: Contract, infers: bool) -> None:
+    context = manager.context
+    if contract.may_fix_dims:
+        interface.fix_output_shapes(context.model)
+    if infers:
+        contract.corrected += interface.correct_output_shapes(context.model)
+        if context.allows(DECLARE_SHAPES):
+            declare_shapes(context)

@@ -1,0 +1,48 @@
+"""The report on the outcome that stands."""
+
+import onnx
+import onnxruntime
+
+from graphlathe.pipeline.attempt import Outcome
+from graphlathe.pipeline.hints import explanations, suggest_options
+from graphlathe.pipeline.job import Job
+from graphlathe.report import Report, Seconds
+from graphlathe.transforms import interface
+from graphlathe.version import __version__
+
+
+def versions() -> dict[str, str]:
+    return {"graphlathe": __version__, "onnx": onnx.__version__, "onnxruntime": onnxruntime.__version__}
+
+
+def make_report(job: Job, outcome: Outcome) -> Report:
+    plan, output, before = outcome.plan, outcome.output, job.original.summary
+    prepared, program = outcome.rewritten.prepared, outcome.rewritten.program
+    equal = interface.repeated_dim_names(prepared.model) if plan.options.trust_dim_names else []
+    assumptions = outcome.validation.assumptions
+    assumptions[:0] = [*job.assumptions, *(f"input dims named {name} are equal" for name in equal)]
+    assumptions += [entry.assumes for name, entry in plan.entries.items() if entry.assumes and name in outcome.fired]
+    hints = list(suggest_options(program.context, plan))
+    hints += [f"the declared shape of the output {n!r} was wrong, and is corrected" for n in program.contract.corrected]
+    if output.parts and prepared.lost_outputs:
+        hints.append(f"no part computes the outputs {prepared.lost_outputs}, since no group names them")
+    return Report(
+        id=job.task.id,
+        versions=versions(),
+        files=outcome.files,
+        before=before,
+        after=output.summary,
+        new_op_types=sorted(output.summary.op_types.keys() - before.op_types.keys()),
+        input_mask=prepared.input_mask,
+        output_mask=prepared.output_mask,
+        parts=output.parts,
+        duplicated_bytes=output.duplicated_bytes,
+        passes=outcome.rewritten.passes,
+        memo=program.optimizer.bodies.use,
+        kernels=program.effects.kernels,
+        validation=outcome.validation,
+        hints=hints,
+        explanations=explanations(program.context, plan),
+        trace=program.context.trace or [],
+        seconds=Seconds.model_validate(job.stage.seconds),
+    )

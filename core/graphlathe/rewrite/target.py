@@ -1,0 +1,59 @@
+"""What rewriting asks about the runtime that the result is for. The defaults describe the ONNX specification."""
+
+from typing import Any, Protocol
+
+from graphlathe.ir import Graph, Node, Operator, Value
+
+
+class Emits(Protocol):
+    """The part of a builder that a target needs."""
+
+    @property
+    def fold_limit(self) -> int: ...
+
+    def const(self, content: Any, dtype: int = ...) -> Value: ...
+
+    def op(self, op: str, *operands: Any, **parameters: Any) -> Value: ...
+
+
+class Target:
+    domains: frozenset[str] = frozenset({""})
+    """The domains whose ops rules may produce."""
+
+    def has_kernel(self, operator: Operator, dtype: int) -> bool:
+        """Whether the runtime runs the op on data of this type."""
+        return operator.schema is not None and bool(dtype)
+
+    def runs(self, operator: Operator, dtype: int) -> bool:
+        """The same, if need be by spelling the op out."""
+        return self.has_kernel(operator, dtype)
+
+    def may_fuse(self, operator: Operator, dtype: int) -> bool:
+        """Whether a rule should make this op of the ones that spell it out."""
+        return self.has_kernel(operator, dtype)
+
+    def keeps_sign_of_zero(self, node: Node) -> bool:
+        return True
+
+    def depends_on_unread_outputs(self, node: Node) -> bool:
+        """Whether its first output would change if the others were left out."""
+        return False
+
+    def overwrites_operands(self, node: Node) -> bool:
+        return False
+
+    def half_precision_hazard(self, node: Node) -> str | None:
+        """Why the node must not compute in float16."""
+        return None
+
+    def to_declare_apart(self, graph: Graph) -> set[Value]:
+        """The values whose dims should be declared under other names, so that the runtime does not fuse them."""
+        return set()
+
+    def attention_mask(self, build: Emits, mask: Value, query: Value, key: Value) -> Value:
+        """An additive mask in the form that Attention takes."""
+        return mask
+
+    def rotary_table(self, build: Emits, table: Value, x: Value) -> Value:
+        """A table of sines or cosines in the form that RotaryEmbedding takes."""
+        return table

@@ -1,0 +1,5 @@
+"""Linear maps that join their neighbours."""
+
+from graphlathe.rules.affine import folding, products
+
+rule = folding.rule + products.rule

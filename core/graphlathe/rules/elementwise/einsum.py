@@ -1,0 +1,27 @@
+"""Einsums that simpler ops can do."""
+
+from graphlathe.ir import Node, Value
+from graphlathe.matching.views import transposed
+from graphlathe.rewrite.builder import Builder
+from graphlathe.rewrite.rule import RuleSet
+
+rule = RuleSet()
+
+
+@rule("Einsum", exact=False)
+def einsum_as_matmul(node: Node, build: Builder) -> Value | None:
+    """Einsum("…ij,…jk->…ik") = MatMul, and an Einsum that only permutes = Transpose"""
+    operands, arrow, result = node.attr("equation").replace(" ", "").partition("->")
+    terms = operands.split(",")
+    if not arrow or not all(term.isalpha() and len(set(term)) == len(term) for term in (*terms, result)):
+        return None
+    if len(terms) == 1:
+        is_permutation = sorted(terms[0]) == sorted(result)
+        return transposed(build, node.inputs[0], [terms[0].index(axis) for axis in result]) if is_permutation else None
+    if len(terms) != 2 or min(map(len, terms)) < 2 or not build.can("MatMul", node.output.dtype):
+        return None
+    (left, right), (a, b) = terms, node.inputs
+    is_product = left[-1] == right[-2] and result == left[:-1] + right[-1] and left[:-2].endswith(right[:-2])
+    # Einsum would broadcast a summed axis of size 1, and MatMul does not.
+    sums_alike = bool(a.shape and b.shape) and (a.shape or ())[-1] == (b.shape or ())[-2]
+    return build.op("MatMul", a, b) if is_product and sums_alike and left[-1] not in result else None

@@ -1,0 +1,5 @@
+"""Ops that only move elements."""
+
+from graphlathe.rules.movement import broadcasts, indexing, reshapes, sequences, slices, transposes
+
+rule = reshapes.rule + transposes.rule + slices.rule + indexing.rule + sequences.rule + broadcasts.rule

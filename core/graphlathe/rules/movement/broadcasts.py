@@ -1,0 +1,48 @@
+"""Broadcasts that can wait, or that their reader does anyway."""
+
+import numpy as np
+
+from graphlathe.ir import Node, Value, dtypes
+from graphlathe.ops.parameters import fill_value
+from graphlathe.ops.shapes import broadcast_shapes
+from graphlathe.ops.traits import BROADCASTING, ELEMENTWISE
+from graphlathe.rewrite.builder import Builder
+from graphlathe.rewrite.rule import RuleSet
+
+rule = RuleSet()
+
+
+def _unexpanded(node: Node, value: Value, build: Builder) -> Value | None:
+    """What an operand is a broadcast of, if the node does the same with that."""
+    maker = value.made_by("Expand", "ConstantOfShape")
+    # A zero that is expanded to nothing does not fail as a divisor, and a single exponent is rounded in another way.
+    is_delicate = node.op == "Pow" or (node.op in ("Div", "Mod") and value.dtype not in dtypes.FLOATS)
+    if maker is None or (is_delicate and value is node.inputs[1]):
+        return None
+    return maker.inputs[0] if maker.op == "Expand" else build.const(np.asarray(fill_value(maker)))
+
+
+@rule(*BROADCASTING)
+def remove_expand_before_broadcast(node: Node, build: Builder) -> Value | None:
+    """f(Expand(x), y) = f(x, y), if f broadcasts to the same shape anyway"""
+    if node.output.shape is None or (node.op in ("Max", "Mean", "Min", "Sum") and build.opset < 8):
+        return None
+    for index, value in enumerate(node.inputs):
+        if small := _unexpanded(node, value, build):
+            operands = [*node.inputs[:index], small, *node.inputs[index + 1 :]]
+            if broadcast_shapes([operand.shape for operand in operands]) == node.output.shape:
+                return build.like(node, *operands)
+    return None
+
+
+@rule(*ELEMENTWISE - {"Cast"})
+def expand_later(node: Node, build: Builder) -> Value | None:
+    """f(Expand(x), c) = Expand(f(x, c)), for elementwise f and constant c"""
+    varying = [value for value in node.inputs if value and not value.const]
+    maker = varying[0].made_for_one_by("Expand", "ConstantOfShape") if len(set(varying)) == 1 else None
+    if maker is None or any(value.const.size > 1 for value in node.inputs if value.const):
+        return None
+    if not build.can("Expand", node.output.dtype) or not (small := _unexpanded(node, maker.output, build)):
+        return None
+    result = build.like(node, *(small if value is maker.output else value for value in node.inputs))
+    return build.op("Expand", result, maker.inputs[-1])

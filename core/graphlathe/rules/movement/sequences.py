@@ -1,0 +1,91 @@
+"""Sequences and optionals whose elements are in plain sight."""
+
+import numpy as np
+
+from graphlathe.ir import Node, Value
+from graphlathe.ops.parameters import scalar
+from graphlathe.rewrite.builder import Builder
+from graphlathe.rewrite.rule import RuleSet
+
+rule = RuleSet()
+_MOST_ELEMENTS = 1024
+
+
+def _elements(sequence: Value) -> list[Value] | None:
+    maker = sequence.made_by("SequenceConstruct", "SequenceEmpty")
+    return None if maker is None or len(maker.inputs) >= _MOST_ELEMENTS else list(maker.inputs)
+
+
+def _position(value: Value, default: int, length: int, last: int) -> int | None:
+    position = scalar(value) if value else default
+    return int(position + length * (position < 0)) if position is not None and -length <= position <= last else None
+
+
+@rule("SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength")
+def resolve_sequence_op(node: Node, build: Builder) -> Value | None:
+    """SequenceAt, SequenceInsert, SequenceErase and SequenceLength of a constructed sequence are done ahead"""
+    elements = _elements(node.inputs[0])
+    if elements is None:
+        return None
+    count = len(elements)
+    if node.op == "SequenceLength":
+        return build.const(count)
+    last = count if node.op == "SequenceInsert" else count - 1
+    position = _position(node.operand("position"), last, count, last)
+    if position is None or position < 0:
+        return None
+    if node.op == "SequenceAt":
+        return elements[position]
+    elements[position : position + (node.op == "SequenceErase")] = (
+        node.inputs[1:2] if node.op == "SequenceInsert" else []
+    )
+    return build.op("SequenceConstruct", *elements) if elements else None
+
+
+@rule("ConcatFromSequence")
+def concat_constructed_sequence(node: Node, build: Builder) -> Value | None:
+    """ConcatFromSequence(SequenceConstruct(a, b)) = Concat(a, b)"""
+    elements = _elements(node.inputs[0])
+    if not elements or (node.attr("new_axis") and len(elements) > 1):  # stacking would take an Unsqueeze each
+        return None
+    axis = node.attr("axis")
+    return (
+        build.op("Unsqueeze", *elements, axes=[axis])
+        if node.attr("new_axis")
+        else build.op("Concat", *elements, axis=axis)
+    )
+
+
+@rule("SplitToSequence")
+def split_to_constructed_sequence(node: Node, build: Builder) -> Value | None:
+    """SplitToSequence(x) = SequenceConstruct(Split(x)), if the parts are known and only read one by one"""
+    x, axis, split = node.inputs[0], node.attr("axis"), node.input(1)
+    size = x.shape[axis] if x.shape else None
+    if split.rank == 0 and not node.attr("keepdims"):
+        return None  # onnxruntime then drops the axis, unlike the specification
+    if (split and not (split.const and split.rank in (0, 1))) or not build.can("Split", x.dtype):
+        return None
+    if not all(user.op == "SequenceAt" and user.inputs[1].const for user in node.output.users):
+        return None
+    sizes = split.const.array().tolist() if split.const else 1
+    if isinstance(sizes, int):
+        if not (isinstance(size, int) and 0 < size <= sizes * _MOST_ELEMENTS):
+            return None
+        sizes = [min(sizes, size - start) for start in range(0, size, sizes)]
+    if not sizes:
+        return None
+    parts = build.multi("Split", len(sizes), x, axis=axis, split=sizes)
+    if not split and not node.attr("keepdims"):
+        parts = [build.op("Squeeze", part, axes=[axis]) for part in parts]
+    return build.op("SequenceConstruct", *parts)
+
+
+@rule("OptionalGetElement", "OptionalHasElement")
+def resolve_optional(node: Node, build: Builder) -> Value | None:
+    """OptionalGetElement(Optional(x)) = x, and OptionalHasElement of it is known"""
+    given = node.input(0)
+    maker = given.made_by("Optional")
+    if maker is None and not given.dtype:
+        return None
+    element = maker.input(0) if maker else given
+    return build.const(np.array(bool(element))) if node.op == "OptionalHasElement" else element or None
