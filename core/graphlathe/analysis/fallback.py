@@ -8,7 +8,7 @@ from graphlathe.ir.declarations import declared_shape, store_type
 from graphlathe.ir.dim import Poly
 from graphlathe.ir.tensor import SMALL_BYTES
 from graphlathe.ops import Guess
-from graphlathe.ops.signature import Contradiction
+from graphlathe.ops.signature import Contradiction, output_dtypes
 from graphlathe.ops.traits import UNRELIABLE_SIZES
 
 Typed = tuple[int, Guess, TypeProto | None]
@@ -19,6 +19,8 @@ UNTYPED: Typed = (0, None, None)
 def infer_with_onnx(node: Node) -> list[Typed]:
     operator = node.operator
     assert operator.schema is not None
+    if not operator.is_standard:
+        return [(dtype, None, None) for dtype in output_dtypes(node)]
     if not all(value.dtype or value.container for value in node.inputs if value):
         return [UNTYPED] * len(node.outputs)
     proto = NodeProto(op_type=operator.op_type, domain=operator.domain)

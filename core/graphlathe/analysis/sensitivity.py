@@ -29,6 +29,7 @@ DECIDING = 8
 """The value reaches a step or a comparison, through anything but trained weights."""
 
 _MOST_PLAIN_NUMBERS = 16
+_INT8_ACTIVATIONS = 4
 
 
 def forbids_rounding(value: Value) -> bool:
@@ -55,6 +56,8 @@ def makes_counts(node: Node) -> bool:
 
 def _has_trained_weights(node: Node) -> bool:
     """A filter or a table that people write down has few distinct numbers. After any other, none lands on a step."""
+    if node.op in TAKES_WEIGHTS and not node.operator.is_standard:
+        return True
     for value in node.inputs if node.op in TAKES_WEIGHTS else ():
         if (tensor := value.const) and tensor.dtype in dtypes.FLOATS and tensor.size > _MOST_PLAIN_NUMBERS:
             width = dtypes.bits(tensor.dtype) // 8
@@ -121,7 +124,7 @@ def _demands(node: Node) -> Iterator[tuple[Value, int]]:
     op, flags = node.op, flags_of_outputs(node)
     if op in SHAPE_ONLY:
         return
-    if op in QUANTIZER:
+    if op in QUANTIZER or node.attrs.get("accuracy_level") == _INT8_ACTIVATIONS:
         flags = QUANTIZED
     elif flags & ZERO_SIGN and (op in FORGETS_ZERO_SIGN or _adds_nonzero(node) or node.output.dtype in dtypes.INTEGERS):
         flags &= ~ZERO_SIGN

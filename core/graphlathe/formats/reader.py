@@ -17,6 +17,8 @@ from graphlathe.ir.graph import ABSENT
 from graphlathe.ir.operators import standard_domain
 
 OLDEST_IR_VERSION = 3
+_IMPLIED_IMPORTS = {"com.microsoft": 1, "com.microsoft.nchwc": 1, "ai.onnx.ml": 5}
+"""onnxruntime runs the ops of these domains, at their newest version, in a model that forgot to import them."""
 
 
 def read_model(skeleton: Skeleton) -> Model:
@@ -147,6 +149,8 @@ class _GraphReader:
         _require_text(domain, op_type, overload, name)
         if not op_type:
             raise InvalidModel(f"node {name!r} has no op type")
+        if domain in _IMPLIED_IMPORTS:
+            self.graph.opsets.setdefault(domain, _IMPLIED_IMPORTS[domain])
         version = self.graph.opsets.get(standard_domain(domain))
         if version is None:
             raise InvalidModel(f"{op_type} node {name!r} is of the domain {domain!r}, which the model does not import")

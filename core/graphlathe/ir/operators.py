@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, cast
 
@@ -12,6 +13,8 @@ from graphlathe.ir.attributes import attribute_value
 OLDEST_OPSET = 7
 """Older ops broadcast and take their parameters in other ways. They pass through untouched."""
 _OLDEST_KNOWN = {"": OLDEST_OPSET, "ai.onnx.ml": 1}
+RUNTIME_SCHEMAS: dict[str, Callable[[str, str], defs.OpSchema | None]] = {}
+"""How to get the schema of each op that is known though no standard has it. `ops` fills this."""
 
 
 class Operator:
@@ -20,6 +23,7 @@ class Operator:
         "defaults",
         "domain",
         "input_index",
+        "is_standard",
         "key",
         "op_type",
         "overload",
@@ -27,9 +31,13 @@ class Operator:
         "since",
     )
 
-    def __init__(self, domain: str, op_type: str, overload: str, schema: defs.OpSchema | None) -> None:
+    def __init__(
+        self, domain: str, op_type: str, overload: str, schema: defs.OpSchema | None, is_standard: bool
+    ) -> None:
+        self.is_standard = is_standard
+        """False for a runtime's own op, even where that has a schema."""
         self.domain, self.op_type, self.overload, self.schema = domain, op_type, overload, schema
-        self.key = op_type if schema and not domain else f"{domain}::{op_type}"
+        self.key = op_type if is_standard and not domain else f"{domain}::{op_type}"
         """What rules match on. Only standard ops go by their bare name, so `vendor.Identity` matches nothing."""
         self.since: int = schema.since_version if schema else 0
         attributes = schema.attributes if schema else {}
@@ -56,9 +64,7 @@ def find_operator(domain: str, op_type: str, version: int | None, overload: str 
 @lru_cache(maxsize=1 << 16)
 def _operator(domain: str, op_type: str, version: int | None, overload: str) -> Operator:
     is_known = version and version >= _OLDEST_KNOWN.get(domain, version + 1) and not overload
-    schema = (
-        defs.get_schema(op_type, version, domain)
-        if version and is_known and defs.has(op_type, version, domain)
-        else None
-    )
-    return Operator(domain, op_type, overload, schema)
+    if version and is_known and defs.has(op_type, version, domain):
+        return Operator(domain, op_type, overload, defs.get_schema(op_type, version, domain), is_standard=True)
+    load = RUNTIME_SCHEMAS.get(f"{domain}::{op_type}") if version and not overload else None
+    return Operator(domain, op_type, overload, load(domain, op_type) if load else None, is_standard=False)

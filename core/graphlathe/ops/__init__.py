@@ -5,7 +5,9 @@ Other code asks for a trait or a fact, and keeps no list of ops. To add an op, `
 
 from graphlathe.ops import traits
 from graphlathe.ops.definition import Guess, facts
+from graphlathe.ops.microsoft import products as contrib_products
+from graphlathe.ops.microsoft import quantized, transformers
 from graphlathe.ops.standard import elementwise, movement, others, products, reductions, spatial
 
 __all__ = ["Guess", "facts", "traits"]
-_DEFINITIONS = (elementwise, movement, others, products, reductions, spatial)
+_DEFINITIONS = (elementwise, movement, others, products, reductions, spatial, contrib_products, quantized, transformers)

@@ -36,7 +36,7 @@ def explanations(context: Context, plan: Plan) -> list[Explanation]:
 def _fusions_of_newer_opsets(context: Context, plan: Plan) -> Iterator[str]:
     def is_too_new(rule: Rule) -> bool:
         operator = find_operator("", rule.emits or "", context.model.graph.opsets.get(""))
-        return rule.family == "composites" and bool(rule.emits) and operator.schema is None and context.allows(rule)
+        return rule.family == "composites" and bool(rule.emits) and not operator.is_standard and context.allows(rule)
 
     rules = RuleSet(entry for entry in plan.entries.values() if isinstance(entry, Rule)).where(is_too_new)
     blocks: dict[Node, tuple[int, str]] = {}

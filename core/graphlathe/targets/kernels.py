@@ -10,11 +10,11 @@ from graphlathe.ir import Operator, dtypes
 
 
 @cache
-def _kernels() -> dict[str, list[Any]]:
+def _kernels() -> dict[tuple[str, str], list[Any]]:
     kernels = defaultdict(list)
     for kernel in _pybind_state.get_all_opkernel_def():
-        if not kernel.domain and kernel.provider == "CPUExecutionProvider":
-            kernels[kernel.op_name].append(kernel)
+        if kernel.provider == "CPUExecutionProvider":
+            kernels[kernel.domain, kernel.op_name].append(kernel)
     return kernels
 
 
@@ -22,7 +22,9 @@ def kernels_of(operator: Operator) -> list[Any]:
     def serves(first: int, last: int) -> bool:  # a range without an end covers only its first version
         return first == operator.since or first < operator.since <= last < 2**31 - 1
 
-    return [kernel for kernel in _kernels().get(operator.op_type, ()) if serves(*kernel.version_range)]
+    return [
+        kernel for kernel in _kernels().get((operator.domain, operator.op_type), ()) if serves(*kernel.version_range)
+    ]
 
 
 def is_spelled_out(operator: Operator) -> bool:

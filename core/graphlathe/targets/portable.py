@@ -4,6 +4,7 @@ import numpy as np
 
 from graphlathe.analysis.purity import may_be_training
 from graphlathe.ir import Array, Graph, Node, Operator, Value, dtypes
+from graphlathe.ops.microsoft.schemas import MICROSOFT
 from graphlathe.ops.parameters import scalar
 from graphlathe.rewrite.rule import RuleSet
 from graphlathe.rewrite.target import Emits, Target
@@ -15,7 +16,7 @@ class Portable(Target):
     fusions = RuleSet()
 
     def has_kernel(self, operator: Operator, dtype: int) -> bool:
-        return operator.domain in self.domains and kernels.has_kernel(operator, dtype)
+        return (operator.is_standard or MICROSOFT in self.domains) and kernels.has_kernel(operator, dtype)
 
     def runs(self, operator: Operator, dtype: int) -> bool:
         return kernels.has_kernel(operator, dtype) or kernels.is_spelled_out(operator)

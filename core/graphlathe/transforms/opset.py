@@ -86,9 +86,9 @@ class _Converter:
         old, new = find_operator("", op_type, graph.opset), find_operator("", op_type, self.target)
         if graph.opset < OLDEST_OPSET:
             raise self.refusal(node, f"the model's own opset is older than {OLDEST_OPSET}")
-        if old.schema is None:
+        if not old.is_standard or old.schema is None:
             return
-        if new.schema is None and op_type not in ("Upsample", "Scatter"):
+        if not new.is_standard and op_type not in ("Upsample", "Scatter"):
             raise self.refusal(node, "that opset has no such op")
         if self.must_run and kernels_of(old) and _is_unimplemented(new):
             cause = (
