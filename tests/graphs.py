@@ -4,6 +4,7 @@
 
 A capitalized name is an op, and keywords are its attributes (`n=2` asks for two outputs). The last expression gives the
 outputs. Lists become int64 constants and numbers take the type of the first input; `rand(2, 3)` is a weight.
+`MS_Gelu` is an op of the domain com.microsoft.
 """
 
 import ast
@@ -76,7 +77,10 @@ class Scope(dict):
 
         def call(*operands, n=1, **attributes):
             inputs, outputs = list(map(self.name_of, operands)), [f"v{next(self.ids)}" for _ in range(n)]
-            self.graph.node.append(helper.make_node(op, inputs, outputs, **attributes))
+            domain = "com.microsoft" if op.startswith("MS_") else None
+            self.graph.node.append(
+                helper.make_node(op.removeprefix("MS_"), inputs, outputs, domain=domain, **attributes)
+            )
             symbols = [Symbol(name, self) for name in outputs]
             return symbols[0] if n == 1 else symbols
 
@@ -94,6 +98,8 @@ def parse(text, opset=18, ir_version=10, **weights):
 def model(code, opset=18, **inputs):
     inputs = inputs or {"x": "float[N,3]"}
     proto = parse(f"({', '.join(f'{kind} {name}' for name, kind in inputs.items())}) => () {{}}", opset)
+    if "MS_" in code:
+        proto.opset_import.add(domain="com.microsoft", version=1)
     *statements, last = ast.parse("\n".join(line.strip() for line in code.splitlines())).body
     scope = Scope(proto.graph)
     exec(compile(ast.Module(statements, []), "<graph>", "exec"), scope)

@@ -35,7 +35,8 @@ def test_a_trace_lists_each_firing_in_order():
     [
         (ATTENTION, {}, "the pattern matched, but it needs opset 23"),
         (ATTENTION, {"opset": 23, "exact": True}, "the rule is switched off"),
-        (ATTENTION.replace("0.5)", "0.5, axis=2)"), {}, "where the pattern has axis=3"),
+        (ATTENTION.replace("0.5)", "0.5, axis=2)"), {}, "its Softmax is not over the keys"),
+        (ATTENTION.replace("* 0.5", "- 0.5"), {}, "has Sub node"),
         (f"Floor({ATTENTION})", {"opset": 23}, "reaches a quantizer or a step"),
         (ATTENTION, {"opset": 23}, "it fired 1 times"),
     ],

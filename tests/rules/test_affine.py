@@ -18,6 +18,17 @@ def batch_norm(x, extra=""):
     return f"BatchNormalization({x}, rand(4), rand(4), rand(4), abs(rand(4)) + f32(0.5){extra})"
 
 
+UNSHUFFLE = "Conv(Reshape(Transpose(Reshape(x, [-1, 2, 2, 2, 2, 2]), perm={}), [-1, 8, 2, 2]), rand(3, 8, 1, 1))"
+FOCUS = """parts = (Slice(x, [*corner], [END, END], [2, 3], [2, 2]) for corner in [{}])
+    Conv(Concat(*parts, axis=1), rand(4, 12, 3, 3), pads=[1, 0, 1, 1])"""
+IN_BATCH = """swap = lambda t: Transpose(t, perm=[1, 0, 2, 3])
+    c = Conv(swap(SpaceToDepth(swap(x), blocksize=2)), rand(3, 2, 3, 3))
+    swap(DepthToSpace(swap(c), blocksize=2, mode='{}'))"""
+INTEGER_CONV = "ConvInteger(Pad(x, [0, 0, 1, 1] * 2), np.arange(18, dtype=np.uint8).reshape(2, 1, 3, 3){})"
+SIAMESE = """w, p = rand(32, 32, 1, 1), [abs(rand(32)) + 1 for _ in range(4)]
+    BatchNormalization(Conv(x, w), *p), BatchNormalization(Conv(-x, w), *{})"""
+FLAT = "Reshape(Reshape(x, [6, 4, 5]) @ Reshape(y, [6, 5, 6]), {})"
+
 CASES = [
     fires(EARLIER, batch_norm(CONV), "Conv", x=IMAGE),
     fires(EARLIER, batch_norm("Conv(x, rand(4, 2, 3, 3), group=2)"), "Conv", x=IMAGE),
@@ -136,6 +147,20 @@ CASES = [
     stays("fold_into_later_matmul", "Gemm(x + 2.0, rand(3, 9000))"),
     stays(EARLIER, "x * 1e30 * 1e30 * 1e-30"),
     stays(EARLIER, "x * 1e-30 * 1e-30 * 1e30"),
+    fires("fold_blocks_into_conv", UNSHUFFLE.format([0, 1, 3, 5, 2, 4]), "Conv", x="float[1,2,4,4]"),
+    fires("fold_blocks_into_conv", UNSHUFFLE.format([0, 3, 5, 1, 2, 4]), "Conv", x="float[1,2,4,4]"),
+    stays("fold_blocks_into_conv", UNSHUFFLE.format([0, 1, 2, 4, 3, 5]), x="float[1,2,4,4]"),
+    fires("fold_blocks_into_conv", FOCUS.format("(0, 0), (1, 0), (0, 1), (1, 1)"), "Conv", x="float[N,3,8,8]"),
+    stays("fold_blocks_into_conv", FOCUS.format("(0, 0), (1, 0), (0, 1), (0, 1)"), x="float[N,3,8,8]"),
+    fires("space_to_batch_as_dilation", IN_BATCH.format("DCR"), "Conv", x="float[1,2,8,8]"),
+    fires("space_to_batch_as_dilation", IN_BATCH.format("DCR"), "Conv", x="float[2,2,8,8]"),
+    stays("space_to_batch_as_dilation", IN_BATCH.format("CRD"), x="float[2,2,8,8]"),
+    fires("fold_pad_into_integer_conv", INTEGER_CONV.format(""), "ConvInteger", x="uint8[1,1,4,4]"),
+    stays("fold_pad_into_integer_conv", INTEGER_CONV.format(", np.uint8(3)"), x="uint8[1,1,4,4]"),
+    fires("fold_into_shared_weight", SIAMESE.format("p"), "Neg Conv Conv", x="float[N,32,3,3]"),
+    stays("fold_into_shared_weight", SIAMESE.format("p[::-1]"), x="float[N,32,3,3]"),
+    fires("multiply_without_flattening", FLAT.format([2, 3, 4, 6]), "MatMul", x="float[2,3,4,5]", y="float[2,3,5,6]"),
+    stays("multiply_without_flattening", FLAT.format([2, 3, 4, 6]), x="float[2,3,4,5]", y="float[3,2,5,6]"),
 ]
 
 test_affine = checking(CASES)

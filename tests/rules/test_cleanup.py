@@ -65,6 +65,12 @@ CASES = [
     stays(FOLD, "x + Cast(f32([np.nan, 1e30, 1]), to=INT32)", x="int32[3]"),
     fires("remove_unused_outputs", "LayerNormalization(x, rand(3), n=3)[0]", "LayerNormalization"),
     stays("remove_unused_outputs", "LayerNormalization(x, rand(3), n=3)[2]"),
+    fires(
+        "fold_constants",
+        "w = rand(64, 64); x @ w, MatMul(rand(32, 64), w) + x",
+        "MatMul Add",
+        x="float[32,64]",
+    ),
 ]
 
 test_cleanup = checking(CASES)

@@ -28,6 +28,19 @@ def attention(rule, code, to):
     return fires(rule, code.replace("LOWEST", "float(np.finfo('f').min)"), to, opset=23, feeds=[feed], **kinds)
 
 
+HALVES = dict.fromkeys("qk", "float16[2,2,3,4]")
+MATRICES = {"opset": 23, **dict.fromkeys("qk", "float[6,3,4]")}
+BMM = "Softmax(Reshape(Reshape(q @ Transpose(k, perm=[0, 2, 1]), [2, 3, 3, 3]) + rand(2, 1, 3, 3), [6, 3, 3])) @ k"
+DYNAMO = """n = Shape(k, start=2, end=3); flat = Transpose(Reshape(k, Concat([-1], n, [4], axis=0)), perm=[0, 2, 1])
+    Softmax(q @ Reshape(flat, Concat(Shape(k, end=1), [2, 4], n, axis=0))) @ k"""
+STEP = {"q": np.ones((2, 2, 3, 4), "f"), "k": np.linspace(-1, 1, 80, dtype="f").reshape(2, 2, 5, 4)}
+PAIRS = """even, odd = (Unsqueeze(Slice(x, [k], [END], [3], [2]), [4]) for k in ({}, {}))
+    t = Gather(p, [0, 0, 1, 1], axis=1); x * Cos(t) + Reshape(Concat(-odd, even, axis=4), [2, 3, 5, 4]) * Sin(t)"""
+PARTIAL = (
+    "a, b = Split(x, [4, 2], axis=3, n=2); r = RotaryEmbedding(a, rand(1, 3, 2), rand(1, 3, 2)); Concat({}, axis=3)"
+)
+HALF_RMS = "w = Cast(x, to=FLOAT); Cast(w / Sqrt(ReduceMean(w * w, [1]) + f32(1e-5)), to=FLOAT16) * "
+
 CASES = [
     fires("fuse_hard_sigmoid", "Clip(x + 3.0, 0.0, 6.0) / 6.0", "HardSigmoid"),
     fires("fuse_hard_sigmoid", "Clip(x * 0.2 + 0.5, 0.0, 1.0)", "HardSigmoid"),
@@ -126,13 +139,35 @@ CASES = [
         opset=23,
         **dict.fromkeys("qk", "float16[2,2,3,4]"),
     ),
-    stays("fuse_attention", f"Softmax({SCORES}) @ k", opset=23, **dict.fromkeys("qk", "float16[2,2,3,4]")),
     fires("pack_attention_heads", PACKED.format("0, 2, 1, 3"), "Neg Exp Attention", opset=23, x="float[2,3,6]"),
     stays("pack_attention_heads", PACKED.format("0, 1, 3, 2"), opset=23, x="float[2,3,6]"),
     fires("fuse_softmax", SOFTMAX.format(2, -1), "Softmax", x=CUBE, opset=11),
     stays("fuse_softmax", SOFTMAX.format(1, 1), x=CUBE, opset=11),
     stays("fuse_softmax", SOFTMAX.format(1, 2), x=CUBE, opset=11),
     stays("fuse_hard_sigmoid", "Clip(x + 1e7 - 1e7, 0.0, 1.0)"),
+    fires("fuse_attention", f"Softmax({SCORES}) @ k", "Attention", opset=23, **HALVES),
+    fires(
+        "fuse_attention", f"Cast(Softmax(Cast({SCORES}, to=FLOAT)), to=FLOAT16) @ k", "Attention", opset=23, **HALVES
+    ),
+    fires("fuse_attention", "Softmax(q @ Transpose(k, perm=[0, 2, 1]) + rand(6, 3, 3)) @ k", "Attention", **MATRICES),
+    fires("fuse_attention", BMM, "Reshape Reshape Attention Reshape", **MATRICES),
+    attention("fuse_attention", f"Softmax(Where(m, {SCORES} + rand(3, 5), LOWEST)) @ v", "Where Equal Where Attention"),
+    fires("fuse_attention", DYNAMO, "Attention", opset=23, feeds=[STEP], q="float[B,2,S,4]", k="float[B,2,T,4]"),
+    stays("fuse_attention", "Softmax(q @ Transpose(k, perm=[0, 2, 1]) + rand(2, 6, 3, 3)) @ k", **MATRICES),
+    fires(ROTARY, PAIRS.format(0, 1), "Cos Sin Unsqueeze Unsqueeze Expand Expand RotaryEmbedding", **HEADS),
+    stays(ROTARY, PAIRS.format(1, 0), **HEADS),
+    fires("fuse_partial_rotary_embedding", PARTIAL.format("r, b"), "RotaryEmbedding", opset=23, x="float[1,2,3,6]"),
+    stays("fuse_partial_rotary_embedding", PARTIAL.format("b, r"), opset=23, x="float[1,2,3,6]"),
+    fires("normalize_without_casts", HALF_RMS + "rand(3)", "RMSNormalization", opset=23, x="float16[N,3]"),
+    stays("normalize_without_casts", HALF_RMS + "x", opset=23, x="float16[N,3]"),
+    fires(
+        RMS,
+        "x / Sqrt(ReduceMean(x * x, [1]) + 1e-5) * (g + 1.0)",
+        "Add RMSNormalization",
+        opset=23,
+        x="float[N,3]",
+        g="float[3]",
+    ),
 ]
 
 test_composites = checking(CASES)

@@ -40,6 +40,15 @@ FUNCTIONS = """
 """
 CALLS = "t = local.Outer <slope = 0.5> (x) e = Exp(t) u = local.Outer <amount = 3.0> (e) y = local.Inner:flipped (u)"
 
+SQUEEZE_IF = """(float[N,3,L] x) => (float[{1}] y) {{ s = Shape(x)  d = Gather(s, two)  is_one = Equal(d, one)
+    f = If (is_one) <then_branch = yes () => (float[N,3] a) {{ a = Squeeze(x, two) }},
+        else_branch = no () => (float[N,3,L] b) {{ b = Identity(x) }}>  y = {0} }}"""
+SQUEEZED = {"two": [2], "one": [1], "w": WEIGHTS["w"]}
+INTERLEAVE = """(float[N,3] x) => (float[N,6] y) { columns = SplitToSequence <axis = 1> (x)  none = SequenceEmpty ()
+    all = Loop (three, go, none) <body = step (int64 i, bool on, seq(float) so_far) => (bool again, seq(float) more) {
+        again = Identity(on)  column = SequenceAt(columns, i)  twice = Expand(column, pair)
+        more = SequenceInsert(so_far, twice) }>  y = ConcatFromSequence <axis = 1> (all) }"""
+
 CASES = [
     fires("inline_decided_if", "r0 = Relu(x) y = " + branch("go", "r = Exp(r0)", "r = Neg(x)"), "Relu Exp"),
     fires(
@@ -178,6 +187,9 @@ CASES = [
     ),
     stays("fuse_gemm", "y = " + branch("go", QUANTIZED + "r = DequantizeLinear(q, one)", "r = Neg(x)")),
     stays("fuse_gemm", "y = " + loop(QUANTIZED + "e = DequantizeLinear(q, one) s2 = Add(s, e)")),
+    general_fires("inline_only_viable_branch", SQUEEZE_IF.format("Gemm(f, w)", "N,3"), "Squeeze Gemm", **SQUEEZED),
+    general_fires("inline_only_viable_branch", SQUEEZE_IF.format("Flatten(f)", "N,?"), None, **SQUEEZED),
+    general_fires("unroll_small_loops", INTERLEAVE, "Split Expand Expand Expand Concat", three=3, go=True, pair=[1, 2]),
 ]
 
 test_control_flow = checking(CASES)

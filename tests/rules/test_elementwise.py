@@ -37,6 +37,7 @@ CASES = [
     stays("compute_table_ahead", "w = rand(300, 8); Exp(Gather(w, i)), Gather(w, i + 1)", i=IDS),
     stays("swap_where_of_not", "1.0 / Where(Not(Less(x, 0.0)), x, x * 0.0)"),
     stays("fuse_mean", "ReduceSum(x, [1]) * 0.33333334", x="double[N,3]"),
+    fires("einsum_as_matmul", "Einsum(x, rand(5, 4), equation='bid,jd->bij')", "MatMul", x="float[2,3,4]"),
 ]
 
 test_elementwise = checking(CASES)

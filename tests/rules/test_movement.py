@@ -9,6 +9,16 @@ GRID = """
     stack = lambda a, b: Concat(*map(lambda v: Unsqueeze(Expand(v, Shape(Max(a, b))), [-1]), (a, b)), axis=-1)
 """
 
+MERGED = "Reshape(Transpose(Reshape(x, [6, 4, 5]), perm=[0, 2, 1]), {})"
+COLUMNS = "rows, columns = Unsqueeze(Range(0, 2, 1), [1]), Unsqueeze(Range(0, Squeeze(Shape(y)), 1), [0]); "
+PAIRED = "GatherND(x, Concat(Unsqueeze({}, [2]), Unsqueeze({}, [2]), axis=2))"
+PREFIX = {"x": "float[2,7]", "y": "float[T]"}
+PLACES = "np.moveaxis(np.indices((5, 4)), 0, -1)"
+FILLED = f"ScatterND(ScatterND(ConstantOfShape([5, 4]), {PLACES}[:, ::2], x), {PLACES}[:, {{}}], -x)"
+NHWC = "t = Transpose(x, perm=[0, 2, 3, 1]); Transpose({}, perm=[0, 3, 1, 2])"
+QDQ = "DequantizeLinear(QuantizeLinear(t, 0.1, np.int8(0)), 0.1, np.int8(0))"
+GATE = "t * Reshape(Sigmoid(ReduceMean(t, [1, 2], keepdims=0) @ rand(2, 2)), [-1, 1, 1, 2])"
+
 CASES = [
     fires("merge_reshapes", "Reshape(Flatten(x, axis=0), [-1, 3, 1])", "Unsqueeze"),
     fires("merge_reshapes", "Relu(Squeeze(Unsqueeze(x, [0]), [0]))", "Relu"),
@@ -133,6 +143,53 @@ CASES = [
     stays("remove_expand_before_broadcast", "x ** Expand(3.0, Shape(x))"),
     stays("cancel_transposes", "e = Exp(x); Transpose(e + Transpose(e))", x="float[N,N]"),
     stays("cancel_transposes", "e = Exp(x); t = Transpose(e); Where(Less(t, e), t, 0.5)", x="float[N,N]"),
+    fires("transpose_without_merging", MERGED.format([2, 3, 5, 4]), "Transpose", x="float[2,3,4,5]"),
+    stays("transpose_without_merging", MERGED.format([3, 2, 5, 4]), x="float[2,3,4,5]"),
+    fires(
+        "reduce_without_transpose",
+        "ReduceSum(Transpose(x, perm=[0, 2, 1]), [1], keepdims=0)",
+        "ReduceSum",
+        x="float[N,2,3]",
+    ),
+    stays("reduce_without_transpose", "ReduceSum(Transpose(x, perm=[0, 2, 1]), [0], keepdims=0)", x="float[N,2,3]"),
+    fires(
+        "gather_columns",
+        COLUMNS + "Gather(Reshape(x, [-1]), rows * Shape(x, start=1) + columns)",
+        "Shape Squeeze Range Gather",
+        **PREFIX,
+    ),
+    fires(
+        "gather_columns",
+        COLUMNS + PAIRED.format("rows + 0 * columns", "columns + 0 * rows"),
+        "Shape Squeeze Range Gather",
+        **PREFIX,
+    ),
+    stays("gather_columns", COLUMNS + "Gather(Reshape(x, [-1]), rows + columns)", **PREFIX),
+    fires("gather_with_its_axis", "Unsqueeze(Gather(x, 1, axis=1), [1])", "Gather"),
+    stays("gather_with_its_axis", "Unsqueeze(Gather(x, 1, axis=1), [0])"),
+    fires("merge_gathers", "-Concat(*(Unsqueeze(Gather(x, i), [0]) for i in range(3)), axis=0)", "Neg", x="float[3,4]"),
+    fires("merge_gathers", "Concat(Gather(x, [2], axis=1), Gather(x, [-3, 1], axis=1), axis=1)", "Gather"),
+    stays("merge_gathers", "Concat(Gather(x, [2], axis=1), Gather(x, [0], axis=1), axis=0)"),
+    fires(
+        "scatter_as_concat",
+        f"ScatterND(x, {PLACES}[:, :2], Sigmoid(Slice(x, [0], [2], [1])))",
+        "Split Sigmoid Concat",
+        x="float[5,4]",
+    ),
+    fires("scatter_as_concat", f"ScatterND(x, {PLACES}[1:3], rand(2, 4))", "Split Concat", x="float[5,4]"),
+    stays("scatter_as_concat", f"ScatterND(x, {PLACES}[:, ::2], rand(5, 2))", x="float[5,4]"),
+    stays("scatter_as_concat", f"ScatterND(x, {PLACES}[:, :2], rand(5, 2), reduction='add')", x="float[5,4]"),
+    fires("scatters_as_gather", FILLED.format("1::2"), "Neg Concat Gather", x="float[5,2]"),
+    stays("scatters_as_gather", FILLED.format("::3"), x="float[5,2]"),
+    fires(
+        "cancel_transposes",
+        NHWC.format("Pad(PRelu(Elu(t), rand(2)), [0, 1, 1, 0] * 2, mode='reflect')"),
+        "Elu PRelu Pad",
+        x="float[N,2,3,3]",
+    ),
+    fires("cancel_transposes", NHWC.format(QDQ), "QuantizeLinear DequantizeLinear", x="float[N,2,3,3]"),
+    stays("cancel_transposes", NHWC.format(QDQ.replace("(t,", "(t + y,")), x="float[N,2,3,3]", y="float[N,3,3,2]"),
+    fires("cancel_transposes", NHWC.format(GATE), "ReduceMean MatMul Sigmoid Unsqueeze Mul", x="float[N,2,3,3]"),
 ]
 
 test_movement = checking(CASES)

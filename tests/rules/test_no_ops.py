@@ -1,7 +1,12 @@
+import numpy as np
+
 from rule_cases import checking, fires, stays
 
 IMAGE = "float[N,2,4,4]"
 LSTM = "LSTM(x, rand(1, 8, 3), rand(1, 8, 2), None, None, {}, hidden_size=2)"
+
+SLICED_STATE = """h = Slice(ConstantOfShape(Concat([2], Shape(x, start=1, end=2), [3], axis=0)), [1], [2], [0])
+    LSTM(x, rand(1, 12, 3), rand(1, 12, 3), None, None, h, h, hidden_size=3)"""
 
 CASES = [
     fires("remove_identity", "Relu(Identity(x))", "Relu"),
@@ -69,6 +74,12 @@ CASES = [
     stays("remove_overwritten_data", "Relu(ScatterND(x, [[1], [0]], -x))", x="float[2,3]"),
     stays("remove_overwritten_data", "Relu(ScatterND(x, [[0], [1]], Exp(x), reduction='add'))", x="float[2,3]"),
     stays("remove_decided_where", "1.0 / Where(True, x * 0.0, x)"),
+    fires(
+        "remove_overwritten_data",
+        "-ScatterND(x, Unsqueeze(Range(0, Gather(Shape(x), 0), 1), [-1]), Relu(x))",
+        "Relu Neg",
+    ),
+    fires("remove_zero_state", SLICED_STATE, "LSTM", x="float[5,N,3]", feeds=[{"x": np.ones((5, 2, 3), "f")}]),
 ]
 
 test_no_ops = checking(CASES)

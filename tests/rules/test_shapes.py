@@ -3,6 +3,9 @@ from rule_cases import checking, fires, stays
 TEXT = "float[B,S,8]"
 DIM = "dim = lambda v, i: Unsqueeze(Gather(Shape(v), i), [0])\n"
 
+DOUBLED = """big = Cast(Floor(Cast(Shape(x, start=2), to=FLOAT) * {}), to=INT64)
+    Resize(x, None, None, Concat(Shape(x, end=2), big, axis=0), mode='linear')"""
+
 CASES = [
     fires("fold_known_shapes", "x, Gather(Shape(x), 1)", ""),
     fires("fold_known_shapes", "Where(Equal(Shape(x), [-1, -1]), [1, 1], Shape(x))", "Shape"),
@@ -58,6 +61,8 @@ CASES = [
     stays("fold_known_shapes", "Less(Cast(Shape(x), to=INT32) * np.int32(2**24), np.int32(0))", x="float[N]"),
     stays("share_shapes", "Shape(Reshape(x, Concat([2], Shape(x, end=1), [1], axis=0)))", x="float[N,2]", opset=15),
     stays("share_shapes", "Shape(Exp(Cos(Sin(Cast(NonZero(x), to=FLOAT))) + 1.0) + 2.0)", opset=11),
+    fires("constant_resize_scales", DOUBLED.format("2.0"), "Resize", x="float[N,2,H,W]"),
+    stays("constant_resize_scales", DOUBLED.format("1.5"), x="float[N,2,H,W]"),
 ]
 
 test_shapes = checking(CASES)

@@ -8,20 +8,24 @@ from onnx import ValueInfoProto
 from graphlathe.analysis.fallback import UNTYPED, Typed, without_shapes
 from graphlathe.ir import Dim, Endpoint, Graph, Node, Tensor, Value, dtypes
 from graphlathe.ir.declarations import DeclaredDim, declared_shape
-from graphlathe.ir.dim import Atom, unknown, unknowns_in
+from graphlathe.ir.dim import Atom, Poly, as_dim, substitute, unknown, unknowns_in
 from graphlathe.ops import Guess
 from graphlathe.ops.parameters import normalize, scalar
 from graphlathe.ops.signature import Contradiction
 
+_DEEPEST_OWN_DIMS = 2
+"""A branch that learns is inferred again, and so are the bodies in it."""
+
 InferGraph = Callable[[Graph], None]
 
 
-def infer_bodies(node: Node, infer: InferGraph) -> Sequence[Typed]:
+def infer_bodies(node: Node, infer: InferGraph, depth: int) -> Sequence[Typed]:
+    """`depth` counts the bodies around the node."""
     for body in node.bodies:
         for capture, outer in zip(body.captures, node.captured, strict=True):
             pass_facts(outer, capture)
     if node.op == "If":
-        return _if(node, infer)
+        return _if(node, infer, depth < _DEEPEST_OWN_DIMS)
     if node.op == "Loop":
         return _loop(node, infer)
     if node.op == "Scan" and node.operator.since >= 9:
@@ -63,16 +67,40 @@ def _unknowns(values: Iterable[Value]) -> set[Atom]:
     return {atom for value in values for dim in value.shape or () for atom in unknowns_in(dim)}
 
 
-def _if(node: Node, infer: InferGraph) -> list[Typed]:
+def _with_own_dims(branch: Graph) -> dict[Atom, Dim]:
+    """Give the branch's captures stand-ins for the outer unknowns. Returns the outer dim of each stand-in."""
+    inner: dict[Atom, Dim] = {}
+
+    def stand_in(atom: Atom) -> Dim:
+        if atom not in inner:
+            inner[atom] = unknown(atom.name, atom.low, atom.high)
+        return inner[atom]
+
+    for capture in branch.captures:
+        capture.shape = capture.shape and tuple(substitute(dim, stand_in) for dim in capture.shape)
+        if capture.items is not None and not capture.const:
+            items = [substitute(item, stand_in) if isinstance(item, Poly) else item for item in capture.items.flat]
+            capture.items = np.array(items, object).reshape(capture.items.shape)
+    return {next(unknowns_in(dim)): as_dim(atom) for atom, dim in inner.items()}
+
+
+def _if(node: Node, infer: InferGraph, may_learn: bool) -> list[Typed]:
+    outer: dict[Atom, Dim] = {}
     for body in node.bodies:
         if body.inputs or len(body.outputs) != len(node.outputs):
             raise Contradiction("its branches do not fit its outputs")
+        body.has_own_dims = may_learn
+        outer |= _with_own_dims(body) if may_learn else {}
         infer(body)
+
+    def outside(value: Value) -> Guess:
+        return value.shape and tuple(substitute(dim, lambda a: outer.get(a) or as_dim(a)) for dim in value.shape)
+
     condition = scalar(node.inputs[0])
     possible = node.bodies if condition is None else [node.attrs["then_branch" if condition else "else_branch"]] * 2
     pairs = zip(*([endpoint.value for endpoint in body.outputs] for body in possible), strict=True)
     return [
-        (a.dtype or b.dtype, _common(a.shape, b.shape), a.container) if a.container == b.container else UNTYPED
+        (a.dtype or b.dtype, _common(outside(a), outside(b)), a.container) if a.container == b.container else UNTYPED
         for a, b in pairs
     ]
 

@@ -15,12 +15,13 @@ from graphlathe.ir.declarations import declared_shape
 from graphlathe.ir.dim import Poly, assume_at_least, bounds, is_size_arithmetic, maximum, unknown, weight
 from graphlathe.ir.graph import Inferred
 from graphlathe.ops import facts
-from graphlathe.ops.parameters import ITEM_TYPES, constant_tensor, vector
+from graphlathe.ops.parameters import ITEM_TYPES, constant_tensor
 from graphlathe.ops.signature import Contradiction, check_signature, output_dtypes
-from graphlathe.ops.traits import KEEPS_DIMS, NEEDS_ELEMENTS
+from graphlathe.ops.traits import KEEPS_DIMS
 
 _BROKEN = "::broken"
 """The `op` of a node that would fail if it ran, so that no rule touches it. Its branch may never run."""
+_MOST_PASSES = 3
 _FINAL = Inferred(math.inf, ())
 
 
@@ -29,6 +30,7 @@ class Inference:
         self.model, self.trust_value_info = model, trust_value_info
         self.named_dims: dict[str, Dim] = {}
         self.contradictions: dict[Node, str] = {}
+        self._depth = 0
         self._bounds_version = 0
         """How often a bound on a size was raised, which may decide more about any node."""
 
@@ -38,11 +40,23 @@ class Inference:
             if isinstance(value.stored, SparseTensorProto) and value.shape is None:
                 value.dtype, value.shape = value.stored.values.data_type, tuple(value.stored.dims)
         order.sort(graph)
-        for node in graph.nodes:
-            for value in node.outputs:
-                forget(value)
-            node.inferred = node.key = None
-            self._infer(node)
+        for _ in range(_MOST_PASSES):
+            is_news = False
+            for node in graph.nodes:
+                for value in node.outputs:
+                    forget(value)
+                node.inferred = node.key = None
+                self._infer(node)
+                is_news |= graph.has_own_dims and _learn(node)
+            if not is_news:
+                return
+
+    def _body(self, graph: Graph) -> None:
+        self._depth += 1
+        try:
+            self.graph(graph)
+        finally:
+            self._depth -= 1
 
     def node(self, node: Node, *, surely_runs: bool = False) -> bool:
         """Refresh what is known of the outputs, and return whether it changed.
@@ -50,7 +64,7 @@ class Inference:
         A node that surely runs also teaches us about the inputs: sizes at which it would fail do not occur.
         """
         changed = (node.inferred is None or node.inferred.bounds_version < self._bounds_version) and self._infer(node)
-        if surely_runs and node.inferred and node.inferred is not _FINAL and _learn(node, node.inferred.types):
+        if surely_runs and _learn(node):
             self._bounds_version += 1
             changed |= self._infer(node)
         for value in node.outputs if changed else ():
@@ -96,7 +110,7 @@ class Inference:
 
     def _types(self, node: Node) -> Sequence[Typed]:
         if node.bodies:
-            return control_flow.infer_bodies(node, self.graph)
+            return control_flow.infer_bodies(node, self._body, self._depth)
         if node.operator.schema is None:
             return self._call(node)
         types = output_dtypes(node)
@@ -147,7 +161,7 @@ class Inference:
 
 def _needs_no_bounds(node: Node) -> bool:
     """Whether the node neither teaches anything about the bounds of sizes, nor gains by what is learnt."""
-    if len(node.outputs) != 1 or not node.inputs or node.bodies or node.op in NEEDS_ELEMENTS:
+    if len(node.outputs) != 1 or not node.inputs or node.bodies or facts(node).nonempty_dims:
         return False
     result = node.outputs[0]
     if result.dtype in ITEM_TYPES:
@@ -179,21 +193,12 @@ def _as_size(dim: Dim | None, before: Dim | None) -> Dim:
     return unknown() if before is None else before
 
 
-def _learn(node: Node, types: Sequence[Typed]) -> bool:
-    """Take it that no output has a negative size. Returns whether that is news."""
-    is_news = False
-    for value, (_, guess, _) in zip(node.outputs, types, strict=True):
-        if guess and value:
-            filled = _filled_axes(node, len(guess)) if node.op in NEEDS_ELEMENTS else ()
-            for axis, dim in enumerate(guess):
-                if isinstance(dim, Poly) and (axis in filled or len(dim.terms) > 1):
-                    least = int(axis in filled)
-                    is_news |= bounds(dim)[0] < least and assume_at_least(dim, least)
-    return is_news
-
-
-def _filled_axes(node: Node, rank: int) -> Sequence[int]:
-    if node.op != "Reshape":
-        return range(2, rank)
-    target = () if node.attr("allowzero") else vector(node.inputs[1]) or ()
-    return [axis for axis, dim in enumerate(target) if dim != -1] if -1 in target else ()  # or -1 has no meaning
+def _learn(node: Node) -> bool:
+    """Take it that the node does not fail, and that no output has a negative size. Returns whether that is news."""
+    if node.inferred is None or node.inferred is _FINAL:
+        return False
+    needed = [(dim, 0) for _, guess, _ in node.inferred.types for dim in guess or () if isinstance(dim, Poly)]
+    needed = [(dim, least) for dim, least in needed if len(dim.terms) > 1]
+    if nonempty := facts(node).nonempty_dims:
+        needed += [(dim, 1) for dim in nonempty(node, node.inferred.types[0][1]) if isinstance(dim, Poly)]
+    return sum(bounds(dim)[0] < least and assume_at_least(dim, least) for dim, least in needed) > 0

@@ -29,7 +29,7 @@ def clone_graph(graph: Graph, bindings: Bindings | None = None) -> Graph:
         [Endpoint(values[endpoint.value], endpoint.info) for endpoint in graph.outputs],
         [Endpoint(values[endpoint.value], endpoint.info) for endpoint in graph.kept],
         graph.sensitivity,
-        graph.defaults,
+        defaults=graph.defaults,
     )
 
 

@@ -26,7 +26,7 @@ _SPELLINGS = {_MIN: "min", _MAX: "max", _BROADCAST: "broadcast", _NONZERO_OR: "n
 class Atom:
     """An unknown integer, or an operation on dims that no polynomial can express."""
 
-    __slots__ = ("args", "hash", "high", "kind", "low", "name", "weight")
+    __slots__ = ("args", "hash", "high", "kind", "low", "name", "sums", "weight")
 
     def __init__(self, kind: int, args: tuple[Dim, ...] = ()) -> None:
         self.kind, self.args = kind, args
@@ -35,6 +35,8 @@ class Atom:
         self.name = ""
         self.low: float = 0
         self.high: float = MAX_SIZE
+        self.sums: dict[Dim, int] = {}
+        """Lower bounds on sums in which it occurs, such as past + length >= 1."""
 
     def __hash__(self) -> int:
         return self.hash
@@ -216,6 +218,10 @@ def bounds(dim: Dim) -> tuple[float, float]:
             corners = [a * b if a and b else 0 for b in atom.bounds() for a in (least, most)]
             least, most = min(corners), max(corners)
         low, high = low + least, high + most
+    if len(dim.terms) > 1:
+        constant = dim.terms.get((), 0)
+        for atom in (atoms[0] for atoms in dim.terms if atoms and atoms[0].sums):
+            low = max(low, atom.sums.get(dim - constant, -math.inf) + constant)
     return low, high
 
 
@@ -249,9 +255,14 @@ def assume_at_least(dim: Dim, least: int) -> bool:
     raised = [(atom, low) for atom, low in _lower_bounds(dim, least) if low > atom.low]
     for atom, low in raised:
         atom.low = max(atom.low, low)
-    for rests_on_bounds in (at_least, bounds, broadcast, floordiv) if raised else ():
+    terms = [atoms for atoms in _terms(dim) if atoms]
+    is_sum = len(terms) > 1 and terms[0][0].kind == _UNKNOWN and bounds(dim)[0] < least
+    if is_sum:
+        constant = _terms(dim).get((), 0)
+        terms[0][0].sums[dim - constant] = least - constant
+    for rests_on_bounds in (at_least, bounds, broadcast, floordiv) if raised or is_sum else ():
         rests_on_bounds.cache_clear()
-    return bool(raised)
+    return bool(raised) or is_sum
 
 
 def _lower_bounds(dim: Dim, least: int) -> Iterator[tuple[Atom, float]]:
@@ -277,6 +288,10 @@ def _lower_bounds(dim: Dim, least: int) -> Iterator[tuple[Atom, float]]:
                 yield from _lower_bounds(arg, least if atom.kind == _MIN else min(least, 1))
 
 
+def as_dim(atom: Atom) -> Poly:
+    return Poly({(atom,): 1})
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     return b if at_least(a, b) else a if at_least(b, a) else _apply(_MIN, *sorted((a, b), key=hash))
 
@@ -289,7 +304,8 @@ def nonzero_or(a: Dim, b: Dim) -> Dim:
     """`a` unless it is 0, else `b`, for sizes: how Reshape reads its target."""
     if a == 0:
         return b
-    return a if a == b or at_least(a, 1) or divide_exactly(b, a) is not None else _apply(_NONZERO_OR, a, b)
+    is_zero_too = divide_exactly(b * math.gcd(*_terms(a).values()), a) is not None
+    return a if is_zero_too or at_least(a, 1) else _apply(_NONZERO_OR, a, b)
 
 
 @_remembered

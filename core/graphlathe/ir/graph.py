@@ -265,6 +265,8 @@ class Graph:
     kept: list[Endpoint] = field(default_factory=list)
     sensitivity: int = 0
     """For a body or function: what those who read its outputs are sensitive to."""
+    has_own_dims: bool = False
+    """For a branch: whether its unknown dims are its own, so that what it learns about them stays inside."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """For a function: the attributes that a call may leave out."""
 

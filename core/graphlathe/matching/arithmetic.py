@@ -7,7 +7,7 @@ from typing import NamedTuple
 from graphlathe.analysis.sensitivity import ZERO_SIGN
 from graphlathe.ir import Node, Tensor, Value, dtypes
 from graphlathe.ops.parameters import fill_value, scalar
-from graphlathe.ops.traits import SYMMETRIC
+from graphlathe.ops.traits import MOVEMENT, SELECTS, SYMMETRIC
 from graphlathe.rewrite.builder import Builder
 
 _MOST_UNIFORM = 1 << 22
@@ -23,9 +23,9 @@ def orders(node: Node) -> Iterator[tuple[Value, Value]]:
 
 
 def uniform(value: Value) -> float | None:
-    """The number that fills a constant or a broadcast of one, bit for bit."""
-    while expand := value.made_by("Expand"):
-        value = expand.inputs[0]
+    """The number that fills a constant or what is broadcast or cut from one, bit for bit."""
+    while (node := value.producer) and node.op in MOVEMENT and node.op in SELECTS:
+        value = node.inputs[0]
     if filler := value.made_by("ConstantOfShape"):
         array = fill_value(filler)
     elif (tensor := value.const) and 0 < tensor.size <= _MOST_UNIFORM and _starts_uniform(tensor):

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from graphlathe.analysis.sensitivity import forbids_rounding
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.order import dependencies_first
-from graphlathe.matching.views import inverse, transposed
+from graphlathe.matching.views import can_reshape, inverse, transposed
 from graphlathe.ops.parameters import axis_of, cuts_of, pad_widths, perm_of, reduced_axes
-from graphlathe.ops.traits import BROADCASTING, REDUCTION, ROUNDS_BY_LAYOUT
+from graphlathe.ops.traits import BROADCASTING, QUANTIZATION_MARK, REDUCTION, ROUNDS_BY_LAYOUT, VIEW
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.insertion import freed_bytes
 
@@ -26,6 +26,9 @@ def cancel_across(root: Node, build: Builder, ops: Collection[str]) -> Value | N
     costs = [_entry_cost(value, region, perm, build) for value in entries]
     if None in costs or sum(filter(None, costs)) + sum(_exit_cost(value, region, perm) for value in exits) >= 0:
         return None
+    is_free = not any(cost and cost > 0 for cost in costs) and not any(_needs_old_layout(v, region) for v in exits)
+    if not is_free and any(node.op in QUANTIZATION_MARK for node in region):
+        return None  # a new Transpose could come between a quantizer and the op that it belongs to
     if any(node.op in ROUNDS_BY_LAYOUT for node in region) and any(forbids_rounding(v) for v in inside):
         return None
 
@@ -42,9 +45,13 @@ def cancel_across(root: Node, build: Builder, ops: Collection[str]) -> Value | N
                 build.also_replaced[user.output] = transposed(
                     build, moved[value], [perm.index(axis) for axis in second]
                 )
-        if any(user not in region and user.op != "Transpose" for user in value.users):
+        if _needs_old_layout(value, region):
             build.also_replaced[value] = transposed(build, moved[value], inverse(perm))
     return result
+
+
+def _needs_old_layout(value: Value, region: Collection[Node]) -> bool:
+    return any(user not in region and user.op != "Transpose" for user in value.users)
 
 
 def _data(node: Node) -> list[Value]:
@@ -79,13 +86,15 @@ def _parameters(node: Node, perm: list[int]) -> dict[str, object] | None:
         if not axes or not node.attr("keepdims") or (last in axes and perm[-1] not in axes):
             return None
         return {"axes": sorted(perm.index(axis) for axis in axes)}
+    if node.op in QUANTIZATION_MARK:
+        return {} if node.inputs[1].shape == () and not node.inputs[0].const else None
     if node.op == "Slice":
         cuts = cuts_of(node)
         is_wide = node.operator.since < 10 or node.inputs[1].dtype == dtypes.INT64
         return {"axes": [perm.index(axis) for axis in cuts]} if cuts and is_wide else None
     if node.op == "Pad":
         widths = pad_widths(node)
-        if widths is None or node.has("axes") or node.ints("pads") is None or node.attr("mode") != "constant":
+        if widths is None or node.has("axes") or node.ints("pads") is None:
             return None
         return {"pads": [widths[axis][side] for side in (0, 1) for axis in perm]}
     return {}
@@ -104,15 +113,17 @@ def _entry_cost(value: Value, region: Collection[Node], perm: list[int], build: 
     if value.rank != len(perm):
         return None
     inner = value.made_by("Transpose")
-    if inner is None:
-        return 1
+    if inner is None:  # a view that is transposed around its ones is still one view
+        moved = [axis for axis in perm if value.dims[axis] != 1]
+        is_view = value.made_for_one_by(*VIEW) and moved == sorted(moved)
+        return int(not (is_view and can_reshape(value.maker.inputs[0].shape, tuple(value.dims[axis] for axis in perm))))
     return (perm_of(inner) != inverse(perm)) - all(user in region for user in value.users)
 
 
 def _exit_cost(value: Value, region: Collection[Node], perm: list[int]) -> int:
     outside = [user for user in value.users if user not in region]
     cancelled = sum(user.op == "Transpose" and perm_of(user) == perm for user in outside)
-    return any(user.op != "Transpose" for user in outside) - cancelled
+    return _needs_old_layout(value, region) - cancelled
 
 
 def _enter(value: Value, perm: list[int], build: Builder) -> Value:

@@ -1,19 +1,21 @@
 """The masks of a spelled-out attention block, and the one mask that Attention needs for them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from graphlathe.ir import Node, Value, dtypes
-from graphlathe.matching.arithmetic import orders, same_shape, uniform
+from graphlathe.ir.graph import ABSENT
+from graphlathe.matching.arithmetic import orders, uniform
 from graphlathe.ops.parameters import fill_value
-from graphlathe.ops.traits import SHAPE_ONLY
+from graphlathe.ops.traits import BOUNDED, MOVEMENT, SHAPE_ONLY, TAKES_WEIGHTS, VIEW
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.pattern import Found, Match, Pattern, View
 
 _MOST_MASKINGS = 3
+_PRODUCTS = ("MatMul", "com.microsoft::FusedMatMul")
 _ABSORBING = {dtypes.FLOAT: -1e12}
 """Filling a score with a number at or below this is as good as adding that number to it. No finite float16 is."""
 
@@ -27,80 +29,95 @@ class Masking(NamedTuple):
     """The truth value at which a score is kept."""
 
 
-def _leads_to_product(value: Value, reach: int = 5) -> bool:
-    node = value.made_for_one_by("Add", "Div", "MatMul", "Mul", "Where")
-    return (
-        node is not None
-        and reach > 0
-        and (node.op == "MatMul" or any(_leads_to_product(v, reach - 1) for v in node.inputs))
+def regrouping(value: Value) -> Node | None:
+    """The view that made a value by merging or parting the batch and the heads alone."""
+    view = value.made_for_one_by(*VIEW)
+    before, after = view.inputs[0].dims if view else (), value.dims
+    return view if {len(before), len(after)} == {3, 4} and before[-2:] == after[-2:] else None
+
+
+def _is_scores(value: Value, reach: int = 7) -> bool:
+    node = regrouping(value) or value.made_for_one_by("Add", "Cast", "Div", "Mul", "Where", *_PRODUCTS)
+    return bool(node and reach) and (
+        value.maker.op in _PRODUCTS or any(_is_scores(v, reach - 1) for v in value.maker.inputs)
     )
 
 
-def peel_masking(scores: Value) -> tuple[Value, list[Masking]]:
-    maskings: list[Masking] = []
-    while (node := scores.made_for_one_by("Add", "Where")) and len(maskings) < _MOST_MASKINGS:
-        if node.op == "Add":
-            options = [(x, Masking(node, mask)) for x, mask in orders(node) if x is not mask]
-        else:
-            condition, a, b = node.inputs
-            fills = ((a, uniform(b), True), (b, uniform(a), False))
-            limit = _ABSORBING.get(scores.dtype, -math.inf)
-            options = [
-                (x, Masking(node, condition, fill, keeps))
-                for x, fill, keeps in fills
-                if fill is not None and fill <= limit
-            ]
-        found = next(
-            (
-                o
-                for o in options
-                if same_shape(o[0], scores) and o[1].mask.shape is not None and _leads_to_product(o[0])
-            ),
-            None,
-        )
-        # A fill replaces what was added before it, which adding cannot do.
-        if found is None or any(masking.fill is not None for masking in maskings):
-            break
-        scores = found[0]
-        maskings.append(found[1])
-    return scores, maskings
+def _readings(node: Node) -> list[tuple[Value, Masking]]:
+    if node.op == "Add":
+        return [(x, Masking(node, mask)) for x, mask in orders(node) if x is not mask]
+    condition, a, b = node.inputs
+    fills, limit = ((a, uniform(b), True), (b, uniform(a), False)), _ABSORBING.get(a.dtype, -math.inf)
+    return [
+        (x, Masking(node, condition, fill, keeps)) for x, fill, keeps in fills if fill is not None and fill <= limit
+    ]
+
+
+def _peeled(scores: Value, nodes: list[Node], maskings: list[Masking]) -> Iterator[Found]:
+    """Each way to read a value as masked scores, those with the most masks first."""
+    if view := regrouping(scores):
+        yield from _peeled(view.inputs[0], [*nodes, view], maskings)
+    elif (node := scores.made_for_one_by("Add", "Where")) and len(maskings) < _MOST_MASKINGS:
+        for x, masking in _readings(node):
+            if masking.mask.shape is not None and _is_scores(x):
+                yield from _peeled(x, [*nodes, node], [*maskings, masking])
+        return
+    yield Found(nodes, [scores], {"maskings": maskings})
 
 
 def may_empty_a_row(maskings: list[Masking]) -> bool:
     """Whether data decides where -∞ stands. A row of nothing else is NaN when spelled out, and zeros in Attention."""
+    masks = [masking.mask for masking in maskings]
     has_infinity = any(masking.fill == -math.inf for masking in maskings)
-    has_data, seen = False, [masking.mask for masking in maskings]
-    known = set(seen)
-    for value in seen:
-        node = value.producer
-        if value.dtype in dtypes.FLOATS and (value.const or value.made_by("ConstantOfShape")):
-            numbers = value.const.array() if value.const else fill_value(node) if node else np.zeros(0)
-            has_infinity |= bool(np.isneginf(numbers).any())
-        has_infinity |= bool(value.made_by("Log"))
-        has_data |= node is None and value.const is None and bool(value)
-        if node and node.op not in SHAPE_ONLY:
-            seen += [operand for operand in node.inputs if operand not in known]
-            known.update(node.inputs)
-    return has_infinity and has_data
+    for value in _sources(
+        masks, lambda v: v.dtype in dtypes.FLOATS and not v.made_by(*BOUNDED, *TAKES_WEIGHTS - MOVEMENT)
+    ):
+        numbers = (
+            value.const.array() if value.const else fill_value(value.maker) if value.made_by("ConstantOfShape") else 0
+        )
+        has_infinity |= bool(value.made_by("Log")) or (
+            value.dtype in dtypes.FLOATS and bool(np.isneginf(numbers).any())
+        )
+    sources = _sources(masks, lambda value: not value.made_by(*SHAPE_ONLY)) if has_infinity else ()
+    return any(value.producer is None and value.const is None for value in sources)
 
 
-def as_additive(maskings: list[Masking], query: Value, key: Value, build: Builder) -> Value:
-    kind = dtypes.to_numpy(query.dtype)
-    terms = []
-    for _, mask, fill, keeps in reversed(maskings):
-        zero, filler = np.zeros((), kind), np.asarray(fill or 0, kind)
-        terms.append(mask if fill is None else build.op("Where", mask, *((zero, filler) if keeps else (filler, zero))))
-    total = terms[0]
-    for term in terms[1:]:
-        total = build.op("Add", total, term)
-    return build.context.target.attention_mask(build, total, query, key)
+def _sources(values: list[Value], is_passed: Callable[[Value], bool]) -> Iterator[Value]:
+    """The values and what they are computed from, as far as the walk may pass."""
+    seen, pending = set(values), list(values)
+    for value in pending:
+        yield value
+        for operand in value.producer.inputs if value.producer and is_passed(value) else ():
+            if operand and operand not in seen:
+                seen.add(operand)
+                pending.append(operand)
+
+
+def as_additive(
+    maskings: list[Masking], dtype: int, build: Builder, arranged: Callable[[Value, Value], Value]
+) -> Value:
+    """One mask that does what all do in turn. `arranged` gives each the axes that the op takes."""
+    kind, total = dtypes.to_numpy(dtype), ABSENT
+    for node, given, fill, keeps in reversed(maskings):
+        mask = arranged(given, node.output)
+        if fill is None:
+            total = build.op("Add", total, mask) if total else mask
+        else:
+            sides = total or np.zeros((), kind), np.asarray(fill, kind)
+            total = build.op("Where", mask, *(sides if keeps else sides[::-1]))
+    return total
 
 
 def masked(scores: Pattern, maskings: Pattern) -> Pattern:
     """Scores after up to three masks, none included."""
+    return View("masked scores", None, lambda value, _: _peeled(value, [], []), scores, maskings=maskings)
+
+
+def regrouped(inner: Pattern) -> Pattern:
+    """A value, perhaps with its batch and its heads merged or parted."""
 
     def find(value: Value, _: Match) -> Iterator[Found]:
-        bare, found = peel_masking(value)
-        yield Found([masking.node for masking in found], [bare], {"maskings": found})
+        view = regrouping(value)
+        yield Found([view], view.inputs[:1]) if view else Found([], [value])
 
-    return View("masked scores", None, find, scores, maskings=maskings)
+    return View("attention weights", None, find, inner)

@@ -66,3 +66,14 @@ def transposed(build: Builder, x: Value, perm: list[int]) -> Value:
 
 def inverse(perm: list[int]) -> list[int]:
     return sorted(range(len(perm)), key=perm.__getitem__)
+
+
+def merged_axes(before: Shape, after: Shape) -> list[list[int]] | None:
+    """For a view that only merges neighbouring axes: the axes that each of its own is made of."""
+    groups, axis = [], 0
+    for index, dim in enumerate(after):
+        ends = [end for end in range(axis + 1, len(before) + 1) if product(before[axis:end]) == dim]
+        if not ends:
+            return None
+        groups.append(list(range(axis, axis := ends[-1 if index == len(after) - 1 else 0])))
+    return groups if axis == len(before) else None

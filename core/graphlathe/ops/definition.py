@@ -34,6 +34,8 @@ class Op:
     """For an op that leaves the axes of its first input in place: given their number, along which it mixes elements."""
     equal_dims: Callable[[Node, Shape, Shape], Iterable[tuple[Dim, Dim]]] | None = None
     """Given the shapes of its first two inputs: pairs of dims that it needs to be equal."""
+    nonempty_dims: Callable[[Node, Guess], Iterable[Dim | None]] | None = None
+    """Given its result's shape: the dims at whose being 0 it fails."""
     rounded_inputs: Sequence[int] = ()
     """The inputs that it rounds to find a place or a size."""
     divisors: Sequence[int] = ()

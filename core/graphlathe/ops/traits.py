@@ -74,8 +74,6 @@ RANDOM = Trait()
 
 SHAPE_ARITHMETIC = Trait()
 """Dims are followed through it."""
-NEEDS_ELEMENTS = Trait()
-"""It fails on some empty axes, which tells that they are not empty."""
 KEEPS_DIMS = Trait()
 """Each dim of its result is 1 or one of the input's."""
 SIZED_BY_DATA = Trait()

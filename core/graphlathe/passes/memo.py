@@ -39,7 +39,7 @@ class Memo:
         trusts = context.inference.trust_value_info
 
         def stand_in(atom: Atom) -> Dim:
-            label = unknowns.setdefault(atom, len(unknowns)), atom.low, atom.high, trusts and atom.name
+            label = unknowns.setdefault(atom, len(unknowns)), atom.low, atom.high, str(atom.sums), trusts and atom.name
             return self._stand_ins.setdefault(label, unknown(low=atom.low, high=atom.high))
 
         def facts(value: Value) -> Hashable:
@@ -57,7 +57,14 @@ class Memo:
 
         given = tuple(map(facts, (*body.inputs, *body.captures)))
         declared = [value.declared and value.declared.type.SerializeToString() for value in numbering.values if trusts]
-        return numbering.structure(body), given, *declared, body.sensitivity, tuple(body.opsets.items())
+        return (
+            numbering.structure(body),
+            given,
+            *declared,
+            body.sensitivity,
+            body.has_own_dims,
+            tuple(body.opsets.items()),
+        )
 
     def optimize(self, body: Graph, key: Hashable, context: Context, pipeline: Callable[[Graph], None]) -> bool:
         """Optimize a body in place, and return whether the memo had it."""

@@ -26,6 +26,7 @@ class Builder(Emitter):
         self.also_replaced: dict[Value, Value] = {}
         """What a rule wants replaced besides its root's outputs. The driver does so, if it accepts the result."""
         self.new_nodes: list[Node] = []
+        self._may_learn = graph is context.model.graph or graph.has_own_dims
         # A body has its own small constants, where every runtime's shape inference finds them.
         weights = [
             value for value in graph.captures if value.const and value.const.nbytes >= SMALL_BYTES and value.users
@@ -54,7 +55,7 @@ class Builder(Emitter):
         if equal := self._equal_node(node):
             self.steps.append(CSE.name)
             return equal.outputs
-        if context.inference.node(node, surely_runs=knows_readers and self.graph is context.model.graph):
+        if context.inference.node(node, surely_runs=knows_readers and self._may_learn):
             for value in node.outputs:
                 self.queue(value.users)
         for entry, step in AFTER_INSERTION.get(node.op, ()):

@@ -24,6 +24,7 @@ class Emitter(Editor, ABC):
     def __init__(self, graph: Graph, context: Context) -> None:
         super().__init__(graph, context)
         self.new_constants: list[Value] = []
+        self.products_fit: bool | None = None
 
     @abstractmethod
     def insert(self, node: Node) -> Sequence[Value]:

@@ -9,7 +9,7 @@ from graphlathe.analysis.evaluate import evaluate
 from graphlathe.analysis.purity import is_pure
 from graphlathe.ir import Node, Tensor, Value, dtypes
 from graphlathe.ops.parameters import fill_value, static_shape
-from graphlathe.ops.traits import QUANTIZATION_MARK, SIZED_BY_DATA
+from graphlathe.ops.traits import QUANTIZATION_MARK, SIZED_BY_DATA, TAKES_WEIGHTS
 from graphlathe.rewrite.emitter import Emitter
 from graphlathe.rewrite.entry import Entry
 
@@ -20,6 +20,7 @@ FOLD = Entry(
     "fold_constants", "cleanup", "f(constants) is a constant, if it is small or does not grow the model", "rule"
 )
 
+_SPARE_BYTES, _SPARE_SHARE = 48 << 10, 0.0075
 _NODE_BYTES = 64
 """Roughly what a node takes in the file, and so what folding it may always spend."""
 
@@ -146,4 +147,14 @@ def _pays_for_itself(node: Node, build: Emitter) -> bool:
         made = sum(size[1] if size else math.inf for size in sizes)
         if made <= freed_bytes((value for member in group for value in member.inputs), group) + _NODE_BYTES:
             return True
-    return False
+    return node.op in TAKES_WEIGHTS and build.graph is build.context.model.graph and _all_products_fit(build)
+
+
+def _all_products_fit(build: Emitter) -> bool:
+    """A product of constants is worth some room, if all of them together keep the file within its 1% or 64 KB."""
+    if build.products_fit is None:
+        products = (node for node in build.graph.nodes if node.op in TAKES_WEIGHTS and _is_foldable(node, build))
+        made = sum(size[1] if (size := _result_size(node)) else math.inf for node in products)
+        stored = sum(value.const.nbytes for value in build.graph.initializers if value.const)
+        build.products_fit = build.fold_limit > 0 and made <= max(_SPARE_BYTES, stored * _SPARE_SHARE)
+    return build.products_fit

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from graphlathe.ir import Node, Value
 from graphlathe.ops.parameters import parameter, scalar
-from graphlathe.ops.traits import SYMMETRIC
+from graphlathe.ops.traits import SYMMETRIC, VIEW
 
 Matches = Iterator[None]
 """Yields once for each way to match, while the `Match` holds that way's bindings."""
@@ -37,12 +37,12 @@ class Miss(NamedTuple):
 
 
 class Match:
-    def __init__(self) -> None:
+    def __init__(self, *, notes_misses: bool = False) -> None:
         self.bound: dict[Hashable, Any] = {}
         """By a variable's name, and by each subpattern itself."""
         self.nodes: list[Node] = []
         self.may_be_shared: list[Node] = []
-        self.furthest = Miss(0, None, None, None)
+        self.furthest = Miss(0, None, None, None) if notes_misses else None
 
     def bind(self, key: Hashable, thing: object) -> Matches:
         if key not in self.bound:
@@ -53,8 +53,8 @@ class Match:
             yield
 
     def miss(self, expected: object, found: object, reader: Node | None) -> None:
-        if len(self.nodes) > self.furthest.nodes:
-            self.furthest = Miss(len(self.nodes), expected, found, reader)
+        if self.furthest and (count := sum(node.op not in VIEW for node in self.nodes)) > self.furthest.nodes:
+            self.furthest = Miss(count, expected, found, reader)
 
 
 class Pattern:

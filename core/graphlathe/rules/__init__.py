@@ -6,7 +6,18 @@ direction.
 """
 
 from graphlathe.rewrite.rule import RuleSet
-from graphlathe.rules import affine, cleanup, composites, control_flow, elementwise, movement, no_ops, shapes, siblings
+from graphlathe.rules import (
+    affine,
+    cleanup,
+    composites,
+    control_flow,
+    elementwise,
+    movement,
+    no_ops,
+    quantization,
+    shapes,
+    siblings,
+)
 
 FAMILIES: dict[str, RuleSet] = {
     "no-ops": no_ops.rule,
@@ -14,6 +25,7 @@ FAMILIES: dict[str, RuleSet] = {
     "control flow": control_flow.rule,
     "shapes": shapes.rule,
     "movement": movement.rule,
+    "quantization": quantization.rule,
     "composites": composites.rule,
     "elementwise": elementwise.rule,
     "affine": affine.rule,

@@ -8,8 +8,9 @@ from graphlathe.analysis.purity import may_be_training
 from graphlathe.ir import Endpoint, Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
 from graphlathe.matching.arithmetic import leaves_shape, may_bypass, may_flip_zero, orders, same_shape, uniform
+from graphlathe.matching.indices import grid_lines, strides_of
 from graphlathe.matching.views import reshaped
-from graphlathe.ops.parameters import pad_widths, perm_of, reduced_axes, windows_of
+from graphlathe.ops.parameters import axis_of, pad_widths, perm_of, reduced_axes, windows_of
 from graphlathe.ops.traits import IDEMPOTENT, INVOLUTION, RECURRENT
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.pattern import any_of, var
@@ -189,10 +190,13 @@ def remove_decided_where(node: Node, build: Builder) -> Value | None:
 def remove_overwritten_data(node: Node, build: Builder) -> Value | None:
     """ScatterND(x, every index in order, y) = y"""
     data, indices, updates = node.inputs
-    if not (
-        indices.const and indices.const.shape and same_shape(data, updates) and node.attr("reduction") in (None, "none")
-    ):
+    if not (indices.shape and same_shape(data, updates) and node.attr("reduction") in (None, "none")):
         return None
-    *grid, depth = indices.const.shape
-    covers = len(grid) == depth and data.shape is not None and tuple(grid) == data.shape[:depth]
-    return updates if covers and np.array_equal(indices.const.array(), np.moveaxis(np.indices(grid), 0, -1)) else None
+    grid, stack = indices.dims[:-1], indices.made_by("Concat")
+    if indices.shape != (*data.dims[: len(grid)], len(grid)):
+        return None
+    if lines := grid_lines(indices):
+        return updates if all(line == list(range(len(line))) for line in lines) else None
+    planes = stack.inputs if stack and axis_of(stack) == len(grid) else [indices]
+    wanted = [[int(axis == own and size != 1) for axis, size in enumerate((*grid, 1))] for own in range(len(grid))]
+    return updates if [strides_of(plane) for plane in planes] == wanted else None

@@ -1,15 +1,18 @@
 """Shape arithmetic that symbolic inference makes needless."""
 
+import numpy as np
+
 from graphlathe.ir import Dim, Node, Value, dtypes
-from graphlathe.ir.dim import at_least
+from graphlathe.ir.dim import at_least, divide_exactly, is_size_arithmetic
 from graphlathe.matching.views import constant_target, reshaped
 from graphlathe.ops.parameters import Cut, cuts_of, vector, window
-from graphlathe.ops.traits import SHAPE_ARITHMETIC, UNARY
+from graphlathe.ops.traits import SHAPE_ARITHMETIC, UNARY, VIEW
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.rule import RuleSet
 
 rule = RuleSet()
 _END = 2**63 - 1
+_MOST_SIZES = _DEEPEST_SIZES = 8
 
 
 @rule(*SHAPE_ARITHMETIC)
@@ -96,3 +99,34 @@ def _from_the_end(index: Dim, size: Dim) -> int | None:
     if isinstance(index, int):
         return index
     return _END if at_least(index, size) else gap if isinstance(gap := index - size, int) else None
+
+
+def _multiples(value: Value, depth: int = 0) -> list[Dim] | None:
+    """The elements of a vector of sizes, also where they went through floats and were multiplied by whole numbers."""
+    if (known := vector(value)) is not None and all(map(is_size_arithmetic, known)):
+        return known
+    node = value.made_by("Cast", "Concat", "Floor", "Mul", *VIEW)
+    if value.const and value.const.size <= _MOST_SIZES and value.dtype in dtypes.FLOATS:
+        numbers = value.const.array().ravel().tolist()
+        return [int(number) for number in numbers] if all(number.is_integer() for number in numbers) else None
+    if node is None or depth > _DEEPEST_SIZES or value.dtype not in (dtypes.INT64, dtypes.FLOAT, dtypes.DOUBLE):
+        return None
+    parts = [_multiples(part, depth + 1) for part in (node.inputs if node.op in ("Concat", "Mul") else node.inputs[:1])]
+    if not all(parts) or value.rank not in (0, 1):
+        return None
+    arrays = [np.array(part, object) for part in parts]
+    return list(arrays[0] * arrays[1] if node.op == "Mul" else np.concatenate(arrays))
+
+
+@rule("Resize")
+def constant_resize_scales(node: Node, build: Builder) -> Value | None:
+    """Resize(x, computed sizes) = Resize(x, constant scales), if each size is a whole multiple of x's"""
+    x, sizes = node.inputs[0], node.operand("sizes")
+    is_plain = node.attr("keep_aspect_ratio_policy") in (None, "stretch") and not node.has("axes")
+    # Only a lone long axis outgrows the 24 bits in which a runtime multiplies by a scale.
+    if not sizes or sizes.const or not is_plain or len(x.dims) < 4 or len(wanted := _multiples(sizes) or []) != x.rank:
+        return None
+    scales = [divide_exactly(new, old) for new, old in zip(wanted, x.dims, strict=True)]
+    if not all(isinstance(scale, int) and 0 < scale < 1024 for scale in scales):
+        return None
+    return build.like(node, scales=np.array(scales, np.float32), sizes=None)

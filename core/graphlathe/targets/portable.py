@@ -1,5 +1,7 @@
 """The default target: standard ops alone, in the forms that onnxruntime's CPU provider runs correctly."""
 
+import math
+
 import numpy as np
 
 from graphlathe.analysis.purity import may_be_training
@@ -24,8 +26,7 @@ class Portable(Target):
     def may_fuse(self, operator: Operator, dtype: int) -> bool:
         if operator.key in ("HardSwish", "Mish"):  # it spells these out again, and loses nothing by that
             return dtype in dtypes.FLOATS
-        # Its float16 Attention rounds at other points than the separate ops, enough to fail ONNX's own test.
-        return self.has_kernel(operator, dtype) and (operator.key, dtype) != ("Attention", dtypes.FLOAT16)
+        return self.has_kernel(operator, dtype)
 
     def keeps_sign_of_zero(self, node: Node) -> bool:
         """Its Where turns -0 into 0 on one side only."""
@@ -53,18 +54,23 @@ class Portable(Target):
         The next value above that behaves. It also wants the last two axes in full."""
         kind = dtypes.to_numpy(query.dtype)
         choice = mask.made_by("Where")
-        if mask.const and mask.const.size < build.fold_limit:
+        numbers = [scalar(value) for value in choice.inputs[1:]] if choice else [None]
+        if query.dtype == dtypes.FLOAT16 and not set(numbers) <= {0, -math.inf}:
+            # A row that is wholly masked must keep its scores' digits, and Softmax does not mind a shift.
+            peak = build.op("ReduceMax", mask, axes=[-1]) if mask.rank else mask
+            mask = build.op("Sub", mask, build.op("Max", peak, np.asarray(np.finfo(kind).min)))
+        elif mask.const and mask.const.size < build.fold_limit:
             mask = build.const(_above_lowest(mask.const.array()))
-        elif choice and all(scalar(value) is not None for value in choice.inputs[1:]):
+        elif choice and None not in numbers:
             mask = build.op(
                 "Where", choice.inputs[0], *(_above_lowest(v.const.array()) for v in choice.inputs[1:] if v.const)
             )
         else:
             lowest = np.asarray(np.finfo(kind).min)
             mask = build.op("Where", build.op("Equal", mask, lowest), _above_lowest(lowest), mask)
-        if (mask.shape or ())[-2:] == tuple((value.shape or ())[2] for value in (query, key)):
+        if (mask.shape or ())[-2:] == tuple(value.dims[-2] for value in (query, key)):
             return mask
-        lengths = [build.op("Shape", value, start=2, end=3) for value in (query, key)]
+        lengths = [build.op("Shape", value, start=-2, end=-1) for value in (query, key)]
         return build.op("Expand", mask, build.op("Concat", *lengths, axis=0))
 
     def rotary_table(self, build: Emits, table: Value, x: Value) -> Value:

@@ -1,11 +1,21 @@
 """Ops that only move, copy or describe elements."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from graphlathe.ir import Array, Dim, Node, Shape, Value, dtypes
-from graphlathe.ir.dim import at_least, differ, floordiv, is_size_arithmetic, nonzero_or, product, unknown
+from graphlathe.ir.dim import (
+    Poly,
+    at_least,
+    differ,
+    divide_exactly,
+    floordiv,
+    is_size_arithmetic,
+    nonzero_or,
+    product,
+    unknown,
+)
 from graphlathe.ir.storage import transposed_matrix
 from graphlathe.ops.definition import Guess, define
 from graphlathe.ops.parameters import (
@@ -30,7 +40,6 @@ from graphlathe.ops.traits import (
     KEEPS_DIMS,
     KEEPS_ELEMENTS,
     MOVEMENT,
-    NEEDS_ELEMENTS,
     SELECTS,
     SHAPE_ARITHMETIC,
     SHAPE_ONLY,
@@ -111,7 +120,22 @@ def _cuts_static_axes(node: Node, result: Shape, shapes: list[Shape]) -> bool:
     return _has_constant_parameters(node) and is_whole and all(isinstance(shapes[0][axis], int) for axis in axes)
 
 
-@define("Reshape", VIEW, NEEDS_ELEMENTS, move=_reshape, cannot_fail=_target_fits)
+def _needed_by_reshape(node: Node, result: Guess) -> Iterator[Dim | None]:
+    target, shape = _sizes(node.inputs[1]) or (), node.inputs[0].shape
+    if -1 in target:  # which has no meaning beside an empty axis
+        dims = target if node.attr("allowzero") else result or ()
+        yield from (dim for dim, entry in zip(dims, target, strict=False) if entry != -1 and at_least(dim or 0, 0))
+    if node.attr("allowzero") or shape is None or result is None:
+        return
+    for axis, dim in enumerate(target):
+        if isinstance(dim, Poly) and at_least(dim, 0) and not at_least(dim, 1):
+            # A 0 copies the input's dim. There may be none, or it may give elements that the input then lacks.
+            others = [shape[axis] if k == axis else size for k, size in enumerate(result)] if axis < len(shape) else []
+            if all(at_least(size or 0, 1) for size in others) and -1 not in (target if others else ()):
+                yield dim if not others or divide_exactly(product(shape), dim) is not None else None
+
+
+@define("Reshape", VIEW, nonempty_dims=_needed_by_reshape, move=_reshape, cannot_fail=_target_fits)
 def reshape(node: Node) -> Guess:
     shape, target = node.inputs[0].shape, _sizes(node.inputs[1])
     if target is None:

@@ -8,6 +8,7 @@ from graphlathe.ops.definition import Guess, define
 from graphlathe.ops.parameters import vector
 from graphlathe.ops.shapes import same
 from graphlathe.ops.traits import (
+    ANY_LAYOUT,
     DECISION,
     KEEPS_ELEMENTS,
     OPTIONAL_OUTPUTS,
@@ -21,8 +22,13 @@ from graphlathe.ops.traits import (
     UNRELIABLE_SIZES,
 )
 
-define("QuantizeLinear", QUANTIZER, QUANTIZATION_MARK, shape=same)
-define("DequantizeLinear", QUANTIZATION_MARK, shape=same)
+
+def _scaled_axes(node: Node, rank: int) -> list[int]:
+    return [] if node.inputs[1].shape in ((), (1,)) else [(node.attr("axis") or 0) % rank]
+
+
+define("QuantizeLinear", QUANTIZER, QUANTIZATION_MARK, ANY_LAYOUT, shape=same, mixed_axes=_scaled_axes)
+define("DequantizeLinear", QUANTIZATION_MARK, ANY_LAYOUT, shape=same, mixed_axes=_scaled_axes)
 
 
 @define("DynamicQuantizeLinear", QUANTIZER)

@@ -16,7 +16,6 @@ from graphlathe.ops.traits import (
     GLOBAL_POOL,
     KEEPS_DIMS,
     KEEPS_ELEMENTS,
-    NEEDS_ELEMENTS,
     OPTIONAL_OUTPUTS,
     TAKES_WEIGHTS,
     UNRELIABLE_SIZES,
@@ -50,13 +49,17 @@ def _input_channels(node: Node, x: Shape, weight: Shape) -> list[tuple[Dim, Dim]
     return [(x[1], weight[0] if node.op == "ConvTranspose" else weight[1] * node.attr("group"))]
 
 
+def _spatial_dims(node: Node, result: Guess) -> Sequence[Dim | None]:
+    return (result or ())[2:]
+
+
 _FILTER_FACTS = {"mixed_axes": all_but_the_batch, "equal_dims": _input_channels}
 define("QLinearConv", CONVOLUTION, UNRELIABLE_SIZES, mixed_axes=all_but_the_batch)
 define("MaxUnpool", UNRELIABLE_SIZES)
 
 
-@define("Conv", CONVOLUTION, NEEDS_ELEMENTS, TAKES_WEIGHTS, **_FILTER_FACTS)
-@define("ConvInteger", CONVOLUTION, NEEDS_ELEMENTS, **_FILTER_FACTS)
+@define("Conv", CONVOLUTION, TAKES_WEIGHTS, nonempty_dims=_spatial_dims, **_FILTER_FACTS)
+@define("ConvInteger", CONVOLUTION, nonempty_dims=_spatial_dims, **_FILTER_FACTS)
 def conv(node: Node) -> Guess:
     shape, weight = node.inputs[0].shape, node.inputs[1].shape
     if not weight:

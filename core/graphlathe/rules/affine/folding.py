@@ -21,8 +21,10 @@ from graphlathe.matching.weights import (
     wide,
 )
 from graphlathe.ops.parameters import pad_widths, scalar
+from graphlathe.ops.traits import CONVOLUTION
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.pattern import op, var, weight
+from graphlathe.rewrite.rule import RuleSet, require
 
 rule = RuleSet()
 _CHAIN_OPS = ("Add", "Div", "Mul", "Sub")
@@ -46,6 +48,33 @@ def fold_into_earlier_weights(node: Node, build: Builder) -> Value | None:
         return None
     affine = as_affine(node)
     return absorbed(affine, build) if affine and (affine.scales or affine.shifts) else None
+
+
+@rule(op.BatchNormalization(op.Conv(var("x"), weight("w"), ...).named("conv"), ...), exact=False)
+def fold_into_shared_weight(build: Builder, node: Node, w: Value, conv: Value) -> Value | None:
+    """BatchNormalization(Conv(x, w)) = Conv(x, w'), for all readers of w at once, if they are normalized alike"""
+    bias, affine = conv.maker.input(2), as_affine(node)
+    require(len(w.users) > 1 and not w.shared and affine and is_plain_bias(bias), "the weight has one reader")
+    pairs = [(user, user.output.only_user(node.op)) for user in w.users if user.op == "Conv" and user.input(2) is bias]
+    alike = {
+        norm.output: user
+        for user, norm in pairs
+        if norm
+        and (norm.inputs[1:], norm.attrs) == (node.inputs[1:], node.attrs)
+        and as_affine(norm)
+        and may_flip_zero(norm)
+    }
+    require(len(alike) == len(w.users), "another reader of the weight is not normalized alike")
+    require(not any(user.inputs[0] is w for user in w.users), "the weight is also an input")
+    assert affine is not None
+    scale, shift, array = affine.scale.ravel(), affine.shift.ravel(), w.tensor.array()
+    carried = (wide(bias) if bias else 0) * scale
+    kernel, offset = scaled(array.reshape(len(array), -1), scale[:, None], w.dtype), narrowed(carried + shift, w.dtype)
+    if kernel is None or offset is None or not is_modest(carried, w.dtype):
+        return None
+    operands = build.const(kernel.reshape(array.shape)), build.const(offset)
+    build.also_replaced |= {old: build.like(user, user.inputs[0], *operands) for old, user in alike.items()}
+    return build.also_replaced[node.output]
 
 
 @rule(*_CHAIN_OPS, exact=False)
@@ -146,6 +175,13 @@ def fold_pad_into_max_pool(node: Node, build: Builder) -> Value | None:
     return _with_own_padding(node, build, -math.inf)
 
 
+@rule("ConvInteger")
+def fold_pad_into_integer_conv(node: Node, build: Builder) -> Value | None:
+    """ConvInteger(Pad(x, zero point)) = ConvInteger(x, pads)"""
+    zero = scalar(node.inputs[2]) if node.input(2) else 0
+    return None if zero is None else _with_own_padding(node, build, zero)
+
+
 def _with_own_padding(node: Node, build: Builder, neutral: float) -> Value | None:
     pad = node.inputs[0].made_by("Pad")
     if pad is None or pad.attr("mode") != "constant" or not (widths := pad_widths(pad)) or len(node.outputs) > 1:
@@ -160,7 +196,7 @@ def _with_own_padding(node: Node, build: Builder, neutral: float) -> Value | Non
     own = node.attr("pads") if node.attr("auto_pad") == "NOTSET" else None
     pads = [a + b for a, b in zip(amounts, own or [0] * len(amounts), strict=True)]
     changes: dict[str, object] = {"pads": pads, "auto_pad": None}
-    if node.op != "Conv":
+    if node.op not in CONVOLUTION:
         # A pool refuses a window of nothing but padding, and an empty input.
         fits = all(amount < size for amount, size in zip(pads, node.attr("kernel_shape") * 2, strict=True))
         shape = pad.inputs[0].shape

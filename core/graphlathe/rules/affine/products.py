@@ -11,7 +11,7 @@ from graphlathe.matching.weights import is_plain_bias, may_rewrite, narrowed, wi
 from graphlathe.ops.parameters import perm_of, static_shape
 from graphlathe.ops.traits import VIEW
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.pattern import any_of, var, weight
+from graphlathe.rewrite.pattern import any_of, shared, var, weight
 from graphlathe.rewrite.rule import RuleSet, require
 
 rule = RuleSet()
@@ -89,6 +89,20 @@ def gemm_without_reshapes(node: Node, build: Builder) -> Value | None:
     rows = reshaped(build, x, wanted)
     product = rows and build.op("MatMul", rows, weight)
     return build.op("Add", product, bias) if product and bias else product
+
+
+@rule(
+    any_of(VIEW, shared(any_of(VIEW, a, ...)).named("left") @ shared(any_of(VIEW, b, ...)).named("right"), ...),
+    exact=False,
+)
+def multiply_without_flattening(build: Builder, node: Node, a: Value, b: Value, left: Value, right: Value) -> Value:
+    """Reshape(Reshape(a) @ Reshape(b)) = a @ b, if only the batch axes were reshaped"""
+    require(
+        len(a.dims) > 2 and a.dims[:-2] == b.dims[:-2] and left.dims[:-2] == right.dims[:-2], "their batches differ"
+    )
+    is_batch_only = (left.dims[-2:], right.dims[-2:]) == (a.dims[-2:], b.dims[-2:])
+    require(is_batch_only and node.output.shape == (*a.dims[:-1], b.dims[-1]), "the matrices are reshaped too")
+    return build.op("MatMul", a, b)
 
 
 @rule((var("x") @ weight("v")).named("inner") @ weight("w"), exact=False)

@@ -1,31 +1,42 @@
-"""Attention, first as the op on separate heads, which then takes in the ops around it."""
+"""Spelled-out attention."""
 
-import numpy as np
+from typing import Any
 
-from graphlathe.ir import Dim, Endpoint, Node, Value
+from graphlathe.ir import Dim, Value, dtypes
+from graphlathe.ir.dim import product as dim_product
 from graphlathe.ir.graph import ABSENT
-from graphlathe.matching.arithmetic import same_shape
-from graphlathe.matching.masks import Masking, as_additive, masked, may_empty_a_row
+from graphlathe.matching.masks import Masking, as_additive, masked, may_empty_a_row, regrouped
 from graphlathe.matching.spellings import filled_with, maybe_scaled
-from graphlathe.matching.views import can_reshape, reshaped, transposed
-from graphlathe.ops.parameters import axis_of, perm_of
+from graphlathe.matching.views import transposed
+from graphlathe.ops.parameters import perm_of
 from graphlathe.ops.traits import VIEW
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.pattern import op, var
+from graphlathe.rewrite.pattern import any_of, op, var
 from graphlathe.rewrite.rule import RuleSet, require
 
 rule = RuleSet()
-_HEADS_FIRST = [0, 2, 1, 3]
 
 
-_SCORES = maybe_scaled(var("query"), var("query_scale")) @ maybe_scaled(var("flipped_key"), var("key_scale"))
-_WEIGHTS = op.Softmax(masked(maybe_scaled(_SCORES.named("scores"), var("scale")), var("maskings")), axis=3)
+_QUERY, _KEY = maybe_scaled(var("query"), var("query_scale")), maybe_scaled(var("key"), var("key_scale"))
+_FUSED_PRODUCT = any_of(
+    ["com.microsoft::FusedMatMul"],
+    _QUERY,
+    _KEY,
+    alpha=var("alpha"),
+    transB=var("is_upright"),
+    transA=0,
+    transBatchA=0,
+    transBatchB=0,
+)
+_SCORES = masked(maybe_scaled((_QUERY @ _KEY | _FUSED_PRODUCT).named("product"), var("scale")), var("maskings"))
+_SOFTMAX = op.Softmax(op.Cast(_SCORES, to=dtypes.FLOAT) | _SCORES, axis=var("axis")).named("softmax")
+_WEIGHTS = op.Cast(_SOFTMAX) | _SOFTMAX
 _ZEROED = op.Where(op.IsNaN(_WEIGHTS), filled_with(0), _WEIGHTS).named("guard")
 """With this, exporters give zeros for a wholly masked row, as Attention does."""
 
 
 @rule(
-    (_ZEROED | _WEIGHTS).named("weights") @ var("value"),
+    regrouped(_ZEROED | _WEIGHTS) @ var("value"),
     emits="Attention",
     exact=False,
     assumes="the batch, the query and all keys together are never empty, which onnxruntime's Attention refuses, "
@@ -34,118 +45,78 @@ _ZEROED = op.Where(op.IsNaN(_WEIGHTS), filled_with(0), _WEIGHTS).named("guard")
 def fuse_attention(
     build: Builder,
     query: Value,
-    flipped_key: Value,
+    key: Value,
     value: Value,
-    scores: Value,
-    weights: Value,
+    product: Value,
+    softmax: Value,
+    axis: int,
     maskings: list[Masking],
     query_scale: float,
     key_scale: float,
     scale: float,
+    alpha: float = 1,
+    is_upright: int = 0,
     guard: Value = ABSENT,
 ) -> Value:
     """Softmax(q @ kᵀ · scale + mask) @ v = Attention(q, k, v, mask), with additive or boolean masks"""
-    q, k, v, scale = query.dims, flipped_key.dims, value.dims, scale * query_scale * key_scale
-    require(len(q) == len(k) == len(v) == 4, "queries, keys and values do not have four known axes")
-    require(same_shape(scores, weights), "the mask may be larger than the scores")
+    q, k, v, scale = query.dims, key.dims, value.dims, scale * query_scale * key_scale * alpha
+    require(
+        len(q) == len(k) and {len(q), len(v)} <= {3, 4},
+        "queries, keys and values do not all have three or four known axes",
+    )
+    require(query.dtype == value.dtype, "its queries and values differ in type")
+    require(axis + 1 == softmax.rank, "its Softmax is not over the keys")
+    stages = [product, *(masking.node.output for masking in maskings), softmax]
+    sizes = {(dim_product(stage.dims[:-2]), stage.dims[-2:]) for stage in stages}
+    require(len(sizes) == 1, "a mask may be larger than the scores")
     require(guard or not may_empty_a_row(maskings), "a row may be wholly -∞, which gives NaN here and zeros in the op")
-    require(q[0] == k[0] == v[0] and k[1] == v[1] and k[1] in (1, q[1]) and k[3] == v[2], "its batches or heads differ")
-    require(all(isinstance(dim, int) and dim > 0 for dim in (q[1], q[3], v[3])), "its heads have no fixed size")
+    rows, is_mixed = dim_product(q[:-2]), len(q) != len(v)
+    has_heads = (
+        k[:-2] == q[:-2] and dim_product(v[:-2]) == rows if is_mixed else k[:-2] == v[:-2] in (q[:-2], (q[0], 1))
+    )
+    require(
+        has_heads and k[-1 - is_upright] == v[-2],
+        "the batches or heads of its queries, keys and values are not proven to fit",
+    )
+    # With three axes, the first is the batch times the heads. A stage with four tells how many those are.
+    splits = {stage.dims[1] for stage in (*stages, *[value] * is_mixed, *_unmerged(query)) if stage.rank == 4}
+    heads = min(splits, key=str, default=1)
+    is_fixed = all(isinstance(dim, int) and dim > 0 for dim in (heads, q[-1], v[-1]))
+    require(is_fixed and len(splits) < 2, "its heads have no fixed number and size")
     require(1e-30 < scale < 1e30, "its scale is extreme")
-    flip = flipped_key.made_by("Transpose")
-    source, perm = (flip.inputs[0], perm_of(flip) or []) if flip else (flipped_key, [0, 1, 2, 3])
-    key = transposed(build, source, [perm[axis] for axis in (0, 1, 3, 2)])
-    mask = as_additive(maskings, query, key, build) if maskings else ABSENT
-    return build.op("Attention", query, key, value, mask, scale=float(scale))
+
+    def arranged(operand: Value, stage: Value | None = None) -> Value:
+        """A mask of three axes is one for each head, unless the scores that it is applied to have three too."""
+        is_merged = (stage or operand).rank == operand.rank == 3 and operand.dims[0] == rows
+        return _with_heads(build, operand, heads) if is_merged else operand
+
+    key = key if is_upright else _swap_last_axes(build, key)
+    mask = as_additive(maskings, query.dtype, build, arranged)
+    if mask:
+        mask = build.context.target.attention_mask(build, mask, query, key)
+    if len(q) == len(v) == 3 and heads == 1:
+        return build.op("Attention", query, key, value, mask, scale=float(scale), q_num_heads=1, kv_num_heads=1)
+    result = build.op("Attention", *map(arranged, (query, key, value)), mask, scale=float(scale))
+    return result if len(v) == 4 else _with_leading_dims(build, result, [-1])
 
 
-def _is_plain(node: Node) -> bool:
-    return node.attrs.keys() <= {"scale"} and node.inputs[0].rank == 4
+def _unmerged(x: Value) -> list[Value]:
+    view = x.made_by(*VIEW) if x.rank == 3 else None
+    return [view.inputs[0]] if view and view.inputs[0].rank == 4 and view.inputs[0].dims[2:] == x.dims[1:] else []
 
 
-def _unrepeated(value: Value) -> Value | None:
-    gather = value.made_by("Gather")
-    if gather is None or axis_of(gather) != 1 or not (indices := gather.inputs[1].const):
-        return None
-    heads = (gather.inputs[0].shape or (0, 0))[1]
-    if not isinstance(heads, int) or not heads:
-        return None
-    return gather.inputs[0] if np.array_equal(indices.array(), np.arange(heads).repeat(indices.size // heads)) else None
+def _with_heads(build: Builder, x: Value, heads: Dim) -> Value:
+    if heads == 1:
+        return build.op("Unsqueeze", x, axes=[1])
+    sources = [source for source in _unmerged(x) if source.dims[1] == heads]
+    return sources[0] if sources else _with_leading_dims(build, x, [-1, heads])
 
 
-@rule("Attention", exact=False)
-def group_attention_heads(node: Node, build: Builder) -> Value | None:
-    """Attention(q, repeat(k), repeat(v)) = Attention(q, k, v)"""
-    if not _is_plain(node) or len(node.inputs) > 4 or len(node.outputs) > 1:
-        return None
-    key, value = map(_unrepeated, node.inputs[1:3])
-    if not (key and value and key.shape and value.shape and key.shape[1] == value.shape[1]):
-        return None
-    return build.like(node, node.inputs[0], key, value)
+def _with_leading_dims(build: Builder, x: Value, leading: list[Any]) -> Value:
+    return build.op("Reshape", x, build.op("Concat", leading, build.op("Shape", x, start=-2), axis=0), allowzero=1)
 
 
-@rule("Attention", exact=False)
-def move_cache_into_attention(node: Node, build: Builder) -> Value | None:
-    """Attention(q, Concat(past_k, k), Concat(past_v, v)) = Attention(q, k, v, past_k, past_v), which puts both out"""
-    joins = [join for value in node.inputs[1:3] if (join := value.made_by("Concat")) and len(join.inputs) == 2]
-    if (
-        not _is_plain(node)
-        or len(node.inputs) > 4
-        or len(node.outputs) > 1
-        or [axis_of(join) for join in joins] != [2, 2]
-    ):
-        return None
-    (past_key, key), (past_value, value) = (join.inputs for join in joins)
-    lengths = [part.shape[2] for part in (key, value) if part.shape]
-    # Any other reader of a Concat might feed the query or the mask.
-    is_private = all(user is node or isinstance(user, Endpoint) for join in joins for user in join.output.users)
-    is_private &= all(join.output not in (node.inputs[0], node.input(3)) for join in joins)
-    if not (
-        is_private
-        and len(lengths) == 2
-        and lengths[0] == lengths[1]
-        and past_key.producer is past_value.producer is None
-    ):
-        return None
-    # onnxruntime refuses a step without new keys, even after a past.
-    if lengths[0] != (node.inputs[0].shape or ())[2] and not (isinstance(lengths[0], int) and lengths[0] > 0):
-        return None
-    result, *presents = build.multi(
-        "Attention", 3, node.inputs[0], key, value, node.input(3), past_key, past_value, **node.attrs
-    )
-    build.also_replaced |= {join.output: present for join, present in zip(joins, presents, strict=True)}
-    return result
-
-
-def _packed(heads: Value) -> tuple[Value, tuple[Dim, ...]] | None:
-    """What separate heads [B, H, S, D] were cut from, and its shape [B, S, H·D]."""
-    transpose = heads.made_for_one_by("Transpose")
-    view = transpose.inputs[0].made_for_one_by(*VIEW) if transpose and perm_of(transpose) == _HEADS_FIRST else None
-    if view is None or not heads.shape:
-        return None
-    batch, count, length, size = heads.shape
-    return (
-        (view.inputs[0], shape) if can_reshape(view.inputs[0].shape, shape := (batch, length, count * size)) else None
-    )
-
-
-@rule(*VIEW, exact=False)
-def pack_attention_heads(node: Node, build: Builder) -> Value | None:
-    """Attention on heads that are split off before it and joined after it = Attention(q_num_heads, kv_num_heads)"""
-    back = node.inputs[0].made_for_one_by("Transpose")
-    attention = back.inputs[0].made_for_one_by("Attention") if back and perm_of(back) == _HEADS_FIRST else None
-    if not (
-        back and attention and _is_plain(attention) and back.inputs[0] is attention.output and attention.output.shape
-    ):
-        return None
-    batch, count, length, size = attention.output.shape
-    sources = [source for value in attention.inputs[:3] if (source := _packed(value))]
-    if len(sources) < 3 or not can_reshape((batch, length, count * size), node.output.shape):
-        return None
-    packed = [new for value, shape in sources if (new := reshaped(build, value, shape))]
-    groups = (attention.inputs[1].shape or ())[1:2]
-    if len(packed) < 3 or not all(isinstance(dim, int) for dim in (count, *groups)):
-        return None
-    result, *presents = build.remake(attention, *packed, q_num_heads=count, kv_num_heads=groups[0])
-    build.also_replaced |= {old: new for old, new in zip(attention.outputs[1:], presents, strict=True) if old}
-    return reshaped(build, result, node.output.shape)
+def _swap_last_axes(build: Builder, x: Value) -> Value:
+    flip = x.made_by("Transpose")
+    source, perm = (flip.inputs[0], perm_of(flip) or []) if flip else (x, list(range(len(x.dims))))
+    return transposed(build, source, [*perm[:-2], perm[-1], perm[-2]])

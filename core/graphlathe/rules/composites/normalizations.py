@@ -7,7 +7,7 @@ import numpy as np
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
 from graphlathe.matching.arithmetic import same_shape
-from graphlathe.matching.spellings import clamped, mean, square
+from graphlathe.matching.spellings import clamped, filled_with, mean, square
 from graphlathe.matching.views import reshaped
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.pattern import Pattern, any_of, number, op, var, weight
@@ -68,6 +68,19 @@ _RMS_NORMED = x / _deviation(x)
 def fuse_rms_normalization(build: Builder, x: Value, axes: list[int], epsilon: float, scale: Value = ABSENT) -> Value:
     """x / Sqrt(mean(x²) + ε) · g = RMSNormalization(x, g)"""
     return _normalization(build, "RMSNormalization", x, axes, epsilon, scale)
+
+
+_IN_FLOAT = op.RMSNormalization(op.Cast(x), filled_with(1), axis=var("axis")).named("normed")
+
+
+@rule(op.Cast(_IN_FLOAT, to=dtypes.FLOAT16) * scale, emits="RMSNormalization", exact=False)
+def normalize_without_casts(build: Builder, x: Value, normed: Value, axis: int, scale: Value) -> Value:
+    """Cast(RMSNormalization(Cast(x), 1)) · g = RMSNormalization(x, g), which computes float16 in float32 by itself"""
+    require(
+        (x.dtype, normed.dtype) == (dtypes.FLOAT16, dtypes.FLOAT), "it does not go from float16 to float32 and back"
+    )
+    require(x.shape and scale.shape == x.dims[axis:], "the scale has another shape")
+    return build.like(normed.maker, x, scale)
 
 
 _NORM = any_of(["ReduceL1", "ReduceL2"], x, axes=axes, keepdims=1).named("norm")

@@ -1,6 +1,9 @@
 """If: deciding it ahead, and dropping outputs."""
 
-from graphlathe.ir import Node, Value
+from graphlathe.analysis.control_flow import pass_facts
+from graphlathe.analysis.infer import Inference
+from graphlathe.analysis.purity import holds_kept_values
+from graphlathe.ir import Graph, Node, Value
 from graphlathe.ir.graph import ABSENT
 from graphlathe.matching.bodies import drop_outputs, outer_value
 from graphlathe.ops.parameters import scalar
@@ -9,6 +12,7 @@ from graphlathe.rewrite.rule import RuleSet
 from graphlathe.rewrite.splicing import inline, rebuild
 
 rule = RuleSet()
+_FURTHEST_FAILURE = 8
 
 
 @rule("If")
@@ -21,6 +25,41 @@ def inline_decided_if(node: Node, build: Builder) -> list[Value] | None:
     if any(graph.kept for graph in other.with_bodies()):
         return None
     return inline(taken, (), node.captured, build)
+
+
+def _leads_to_failure(node: Node, branch: Graph, build: Builder) -> bool:
+    """Whether one of the next few nodes cannot take the ranks of the branch's results."""
+    values, pending = dict(zip(node.outputs, (end.value for end in branch.outputs), strict=True)), [node]
+    for maker in pending:
+        for reader in (user for value in maker.outputs for user in value.users if user not in pending):
+            if len(pending) > _FURTHEST_FAILURE or reader.bodies or reader.is_broken or not reader.operator.is_standard:
+                continue
+            pending.append(reader)
+            trial = Node(
+                reader.operator,
+                [value and _stand_in(values.get(value, value)) for value in reader.inputs],
+                reader.attrs,
+            )
+            trial.outputs = [Value("", trial) for _ in reader.outputs]
+            Inference(build.context.model).node(trial)
+            if trial.is_broken and not (reader.op == "Gemm" and trial.inputs[0].rank == 1):  # onnxruntime takes that
+                return True
+            values.update(zip(reader.outputs, trial.outputs, strict=True))
+    return False
+
+
+def _stand_in(value: Value) -> Value:
+    pass_facts(value, copy := Value())
+    return copy
+
+
+@rule("If")
+def inline_only_viable_branch(node: Node, build: Builder) -> list[Value] | None:
+    """If(c, a, b) = a, if what follows fails on the rank that b gives"""
+    if all(value.shape is not None for value in node.outputs) or holds_kept_values(node):
+        return None
+    viable = [branch for branch in node.bodies if not _leads_to_failure(node, branch, build)]
+    return inline(viable[0], (), node.captured, build) if len(viable) == 1 and build.may_drop(node) else None
 
 
 @rule("If")

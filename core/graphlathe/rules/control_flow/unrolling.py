@@ -15,6 +15,7 @@ from graphlathe.rewrite.splicing import inline
 
 rule = RuleSet()
 
+_SEQUENCES_IN_SIGHT = ("SequenceConstruct", "SequenceEmpty", "SplitToSequence")
 _MOST_TRIPS = 64
 _MOST_UNROLLED_NODES = 4096
 
@@ -68,6 +69,8 @@ def unroll_small_loops(node: Node, build: Builder) -> list[Value] | None:
     results = _unrolled(node, trips, build)
     inputs = set(node.inputs)
     made = order.dependencies_first(order.producers(value for value in results if value not in inputs), inputs)
+    if all(value.made_by(*_SEQUENCES_IN_SIGHT) for value in inputs if value.container):  # their ops are done ahead
+        made = {inner: None for inner in made if not inner.op.startswith("Sequence")}
     return results if _size(made) < _size([node]) else None
 
 

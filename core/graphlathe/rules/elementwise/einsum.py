@@ -2,6 +2,7 @@
 
 from graphlathe.ir import Node, Value
 from graphlathe.matching.views import transposed
+from graphlathe.matching.weights import may_rewrite
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.rule import RuleSet
 
@@ -21,6 +22,10 @@ def einsum_as_matmul(node: Node, build: Builder) -> Value | None:
     if len(terms) != 2 or min(map(len, terms)) < 2 or not build.can("MatMul", node.output.dtype):
         return None
     (left, right), (a, b) = terms, node.inputs
+    summed = left[-1]
+    if b.const and summed in right and result and may_rewrite(build, b, [node]):
+        order = sorted(range(len(right)), key=lambda axis: (result[:-1] + summed + result[-1]).find(right[axis]))
+        right, b = "".join(right[axis] for axis in order), transposed(build, b, order)  # a weight is laid out ahead
     is_product = left[-1] == right[-2] and result == left[:-1] + right[-1] and left[:-2].endswith(right[:-2])
     # Einsum would broadcast a summed axis of size 1, and MatMul does not.
     sums_alike = bool(a.shape and b.shape) and (a.shape or ())[-1] == (b.shape or ())[-2]

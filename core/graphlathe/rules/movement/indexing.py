@@ -4,59 +4,19 @@ import math
 
 import numpy as np
 
-from graphlathe.ir import Dim, Node, Shape, Value
-from graphlathe.ir.dim import product
+from graphlathe.ir import Node, Value
+from graphlathe.ir.dim import at_least, product
+from graphlathe.ir.graph import ABSENT
+from graphlathe.matching.indices import counts_up, range_in, strides_of
 from graphlathe.matching.views import reshaped
-from graphlathe.ops.parameters import axis_of, vector
+from graphlathe.ops.parameters import axis_of
 from graphlathe.ops.traits import VIEW
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.pattern import op, var, weight
+from graphlathe.rewrite.rule import RuleSet, require
 
 rule = RuleSet()
-_DEEPEST = 8
 _SHORTEST_ROW = 16
-
-Strides = list[Dim]
-"""Describes an index tensor: each element is the sum of its coordinates times these. Axes of size 1 have 0."""
-
-
-def _strides(value: Value, depth: int = 0) -> Strides | None:
-    node, shape = value.producer, value.shape
-    if node is None or shape is None or depth > _DEEPEST:
-        return None
-    if node.op == "Range":
-        step = vector(node.inputs[2])
-        return step if vector(node.inputs[0]) == [0] else None
-    if node.op in VIEW and (inner := _strides(node.inputs[0], depth + 1)) is not None:
-        before = [(dim, stride) for dim, stride in zip(node.inputs[0].shape or (), inner, strict=True) if dim != 1]
-        if [dim for dim, _ in before] != [dim for dim in shape if dim != 1]:
-            return None
-        return [0 if dim == 1 else before.pop(0)[1] for dim in shape]
-    if node.op == "Expand":
-        return _broadcast(node.inputs[0], shape, depth)
-    if node.op == "Add":
-        a, b = (_broadcast(operand, shape, depth) for operand in node.inputs)
-        return None if a is None or b is None else [x + y for x, y in zip(a, b, strict=True)]
-    for x, other in (node.inputs, node.inputs[::-1]) if node.op == "Mul" else ():
-        if len(factor := vector(other) or []) == 1 and (inner := _broadcast(x, shape, depth)) is not None:
-            return [stride * factor[0] for stride in inner]
-    return None
-
-
-def _broadcast(value: Value, shape: Shape, depth: int) -> Strides | None:
-    strides, own = _strides(value, depth + 1), value.shape
-    if strides is None or own is None:
-        return None
-    # A dim that is not proven equal may be a 1 that is stretched.
-    if any(dim != 1 and dim != wanted for dim, wanted in zip(own[::-1], shape[::-1], strict=False)):
-        return None
-    return [0] * (len(shape) - len(own)) + [0 if dim == 1 else stride for dim, stride in zip(own, strides, strict=True)]
-
-
-def _counts_up(strides: Strides | None, shape: Shape) -> bool:
-    """Whether the elements are 0, 1, 2, … in order."""
-    wanted = [product(shape[axis + 1 :]) for axis in range(len(shape))]
-    return strides is not None and all(a == b or dim == 1 for a, b, dim in zip(strides, wanted, shape, strict=True))
 
 
 @rule("Gather")
@@ -65,7 +25,7 @@ def gather_in_order_as_reshape(node: Node, build: Builder) -> Value | None:
     x, indices, axis = *node.inputs, axis_of(node)
     if x.shape is None or indices.shape is None or axis is None or product(indices.shape) != x.shape[axis]:
         return None
-    if not _counts_up(_strides(indices), indices.shape):
+    if not counts_up(strides_of(indices), indices.shape):
         return None
     view = x.made_by(*VIEW)
     return reshaped(build, x, node.output.shape) or reshaped(build, view.inputs[0] if view else x, node.output.shape)
@@ -85,7 +45,7 @@ def gather_grid_as_reshape(node: Node, build: Builder) -> Value | None:
     if [grid[axis] for axis in axes] != list(x.shape[: len(stack.inputs)]) or len(stack.inputs) != grid[-1]:
         return None
     for part, own in zip(stack.inputs, axes, strict=False):
-        if _strides(part) != [int(axis == own) for axis in range(len(grid))]:
+        if strides_of(part) != [int(axis == own) for axis in range(len(grid))]:
             return None
     return reshaped(build, x, node.output.shape)
 
@@ -106,3 +66,48 @@ def repeat_as_gather(node: Node, build: Builder) -> Value | None:
             if has_long_rows and node.output.shape == (*before, count * times, *after):
                 return build.op("Gather", x, np.arange(count).repeat(times), axis=axis)
     return None
+
+
+@rule("Gather", "GatherND")
+def gather_columns(node: Node, build: Builder) -> Value | None:
+    """x[rows, columns] = Reshape(Gather(x, columns, axis=1)), for a grid of Ranges over all rows of a matrix"""
+    x, indices = node.inputs
+    if node.op == "Gather":  # the older exporter flattens x, and adds the rows' offsets to the columns
+        view, grid = x.made_by(*VIEW), indices.dims
+        matrix, parts = view.inputs[0] if view and axis_of(node) == 0 and set(x.dims[1:]) <= {1} else ABSENT, [indices]
+    else:
+        stack, grid = indices.made_by("Concat"), indices.dims[:-1]
+        is_pair = stack and axis_of(stack) == len(grid) and indices.dims[-1] == 2 and not node.attr("batch_dims")
+        matrix, parts = x, stack.inputs if stack and is_pair else []
+    axes = [axis for axis, dim in enumerate(grid) if dim != 1]
+    # Without rows, an index past the last column would not fail, as it then does.
+    if matrix.rank != 2 or len(axes) != 2 or grid[axes[0]] != matrix.dims[0] or not at_least(matrix.dims[0], 1):
+        return None
+    steps = [(matrix.dims[1], 1)] if node.op == "Gather" else [(1, 0), (0, 1)]
+    strides = [strides_of(part) for part in parts]
+    if not all(strides) or [tuple(found[axis] for axis in axes) for found in strides if found] != steps:
+        return None
+    columns = range_in(indices, grid[axes[1]])
+    return columns and reshaped(build, build.op("Gather", matrix, columns, axis=1), node.output.shape)
+
+
+@rule(op.Unsqueeze(op.Gather(var("x"), weight("index"), axis=var("axis")).named("row"), ...))
+def gather_with_its_axis(build: Builder, node: Node, x: Value, index: Value, axis: int, row: Value) -> Value:
+    """Unsqueeze(Gather(x, i)) = Gather(x, [i]), where the new axis is the gathered one"""
+    require(index.shape == () and x.items is None, "it gathers several rows, or a dim")
+    require(x.shape and node.output.shape == (*x.dims[:axis], 1, *x.dims[axis + 1 :]), "the new axis is another")
+    return build.like(row.maker, x, build.const(index.tensor.reshaped((1,))))
+
+
+@rule("Concat")
+def merge_gathers(node: Node, build: Builder) -> Value | None:
+    """Concat(Gather(x, i), Gather(x, j)) = Gather(x, [i j]), on the gathered axis"""
+    gathers = [gather for value in node.inputs if (gather := value.made_for_one_by("Gather"))]
+    if len(gathers) != len(node.inputs) or (x := gathers[0].inputs[0]).items is not None or x.rank is None:
+        return None
+    if not all(
+        g.inputs[0] is x and g.inputs[1].const and g.inputs[1].rank == 1 and axis_of(g) == axis_of(node)
+        for g in gathers
+    ):
+        return None
+    return build.like(gathers[0], x, np.concatenate([gather.inputs[1].tensor.array() for gather in gathers]))

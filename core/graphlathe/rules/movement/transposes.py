@@ -2,12 +2,12 @@
 
 from graphlathe.ir import Node, Value
 from graphlathe.matching.layout import cancel_across
-from graphlathe.matching.views import reshaped, transposed
+from graphlathe.matching.views import merged_axes, reshaped, transposed
 from graphlathe.ops.parameters import perm_of
-from graphlathe.ops.traits import ANY_LAYOUT, ROUNDS_BY_LAYOUT
+from graphlathe.ops.traits import ANY_LAYOUT, REDUCTION, ROUNDS_BY_LAYOUT, VIEW
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.pattern import op, var
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.pattern import any_of, op, var
+from graphlathe.rewrite.rule import RuleSet, require
 
 rule = RuleSet()
 _EXACT_IN_ANY_LAYOUT = ANY_LAYOUT - ROUNDS_BY_LAYOUT
@@ -39,3 +39,23 @@ def cancel_transposes(node: Node, build: Builder) -> Value | None:
 def cancel_transposes_across_reductions(node: Node, build: Builder) -> Value | None:
     """Transpose(Reduce(Transpose(x))) = Reduce(x), and likewise for Softmax and Pow, within such a region"""
     return cancel_across(node, build, ANY_LAYOUT)
+
+
+_MERGED = any_of(VIEW, var("x"), ...).named("merged")
+
+
+@rule(any_of(VIEW, op.Transpose(_MERGED, perm=var("perm")), ...))
+def transpose_without_merging(build: Builder, node: Node, x: Value, merged: Value, perm: list[int]) -> Value | None:
+    """Reshape(Transpose(Reshape(x))) = Transpose(x), if the second Reshape parts the axes that the first has merged"""
+    groups = require(merged_axes(x.dims, merged.dims), "the first view does more than merge axes")
+    order = [axis for group in perm for axis in groups[group]]
+    require(tuple(x.dims[axis] for axis in order) == node.output.shape, "the second view does not undo the first")
+    return transposed(build, x, order)
+
+
+@rule(any_of(REDUCTION, op.Transpose(var("x"), perm=var("perm")), axes=var("axes"), keepdims=0), exact=False)
+def reduce_without_transpose(build: Builder, node: Node, x: Value, perm: list[int], axes: list[int]) -> Value:
+    """Reduce(Transpose(x)) = Reduce(x), if the axes that are left keep their order"""
+    left = [axis for place, axis in enumerate(perm) if place not in axes]
+    require(axes and left == sorted(left), "the axes that are left change their order")
+    return build.like(node, x, axes=sorted(perm[axis] for axis in axes))
