@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from graphlathe.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from graphlathe.api import Result, SplitResult, inspect, optimize, split
+    from graphlathe.api import Result, SplitResult, compare, inspect, optimize, split
     from graphlathe.errors import GraphlatheError, InvalidModel, InvalidOption, OutOfOrder, ValidationFailed
     from graphlathe.options import Options
     from graphlathe.part_runner import PartRunner
@@ -31,6 +31,7 @@ __all__ = [
     "Result",
     "SplitResult",
     "ValidationFailed",
+    "compare",
     "inspect",
     "optimize",
     "split",

@@ -6,6 +6,7 @@ import tempfile
 import weakref
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from graphlathe import pipeline
 from graphlathe.formats.publishing import Sources, publish_model, publish_parts
 from graphlathe.formats.source import as_onnx_file
 from graphlathe.ir import Scratch
-from graphlathe.options import InspectOptions, Options, SplitOptions
+from graphlathe.options import CompareOptions, InspectOptions, Options, SplitOptions
 from graphlathe.report import Inspection, Report
 from graphlathe.task import Task
 
@@ -101,6 +102,23 @@ def split(
     return SplitResult(*_run(model, SplitOptions.parse(options | {"parts": parts}), samples, rules, custom_op_library))
 
 
+def compare(
+    model: Source,
+    other: Source,
+    *,
+    samples: Sample | Iterable[Sample] = (),
+    custom_op_library: PathLike | None = None,
+    **options: Any,
+) -> Report:
+    """Validate any two models against each other, and with `measure` time them. If they disagree, the report says
+    so."""
+    parsed = CompareOptions.parse(options)
+    with tempfile.TemporaryDirectory(prefix="graphlathe-") as name:
+        (inputs := Path(name, "other")).mkdir()
+        task = _task(model, Options(), samples, (), custom_op_library, Path(name), Path(name))
+        return pipeline.compare(replace(task, other=_source_file(other, inputs)), parsed)
+
+
 def inspect(model: Source, **options: Any) -> Inspection:
     """Describe a model without rewriting it. `search` lists the values that match a text, up to `limit`."""
     with tempfile.TemporaryDirectory(prefix="graphlathe-") as name:
@@ -118,24 +136,38 @@ def _run(
     folder = Path(tempfile.mkdtemp(prefix="graphlathe-"))
     try:
         with tempfile.TemporaryDirectory(dir=folder) as name:
-            inputs = Path(name)
-            listed = [samples] if isinstance(samples, str | os.PathLike | Mapping) else samples
-            texts = [rules] if isinstance(rules, str | os.PathLike) else rules
-            task = Task(
-                rules=[_rules_file(text, inputs / f"rules text {n}") for n, text in enumerate(texts, 1)],
-                source=_source_file(model, inputs),
-                folder=folder,
-                options=options,
-                samples=[_sample_file(sample, inputs / f"sample {n}.npz") for n, sample in enumerate(listed, 1)],
-                trusted=True,
-                custom_op_library=None if library is None else Path(library).absolute(),
-            )
+            task = _task(model, options, samples, rules, library, folder, Path(name))
             source = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
             others = [path.absolute() for path in (*task.samples, *task.rules, task.custom_op_library) if path]
             return folder, pipeline.run(task), Sources(source, others)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
+
+
+def _task(
+    model: Source,
+    options: Options,
+    samples: Sample | Iterable[Sample],
+    rules: PathLike | Iterable[PathLike],
+    library: PathLike | None,
+    folder: Path,
+    inputs: Path,
+) -> Task:
+    """What is not a file yet becomes one in `inputs`."""
+    listed = [samples] if isinstance(samples, str | os.PathLike | Mapping) else samples
+    texts = [rules] if isinstance(rules, str | os.PathLike) else rules
+    source = _source_file(model, inputs)
+    return Task(
+        source=source,
+        folder=folder,
+        options=options,
+        samples=[_sample_file(sample, inputs / f"sample {n}") for n, sample in enumerate(listed, 1)],
+        rules=[_rules_file(text, inputs / f"rules text {n}") for n, text in enumerate(texts, 1)],
+        labels={} if isinstance(model, str | os.PathLike) else {source: ""},
+        trusted=True,
+        custom_op_library=None if library is None else Path(library).absolute(),
+    )
 
 
 def _source_file(model: Source, folder: Path) -> Path:

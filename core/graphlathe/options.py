@@ -154,10 +154,22 @@ class Options(BaseOptions):
     opset: int | None = Field(
         default=None, ge=7, description="Convert to this opset first, which unlocks its composite ops."
     )
-    precision: Literal["fp16", "fp32"] | None = Field(
+    precision: Literal["fp16", "fp32", "int8"] | None = Field(
         default=None,
         description="Convert weights and arithmetic to this precision. Inputs and outputs keep their types.",
     )
+    max_error: Tolerance = Field(
+        default=0.05,
+        description="With int8: the most that an output may be off, as the difference's norm over the original's.",
+    )
+    keep_precision: Names = Field(
+        default=[], description="Op types or node names, with * as a wildcard, that precision leaves as they are."
+    )
+    measure: bool = Field(default=False, description="Time the original and the result.")
+    tune: bool = Field(
+        default=False, description="Also time variants of the result, and return the fastest that validates."
+    )
+    threads: int = Field(default=1, ge=1, le=1024, description="Runtime threads for measure and tune.")
     state: Annotated[dict[str, str], BeforeValidator(_states)] = Field(
         default={}, description="Lift an input and the output that hands it back into side effects, as in past=present."
     )
@@ -197,9 +209,11 @@ class Options(BaseOptions):
         return name
 
     @model_validator(mode="after")
-    def _only_binaries_have_external_data(self) -> Self:
+    def _go_together(self) -> Self:
         if self.external_data == "always" and self.format != "onnx":
             raise ValueError(f"external_data=always needs format=onnx, not {self.format}")
+        if self.validation == "off" and self.precision == "int8":
+            raise ValueError("precision=int8 runs the model to keep within max_error, so it cannot have validation=off")
         return self
 
 
@@ -216,6 +230,8 @@ class SplitOptions(Options):
             raise ValueError("option parts: a split needs at least one group of value names")
         if self.outputs or self.format != "onnx":
             raise ValueError("a split takes its outputs from `parts`, and its format is onnx")
+        if self.measure or self.tune:
+            raise ValueError("a split cannot be timed; use measure or tune with optimize")
         return self
 
 
@@ -226,3 +242,22 @@ class InspectOptions(BaseOptions):
         default="", description="List the values whose name, node name or op has this text; * is a wildcard."
     )
     limit: int = Field(default=100, ge=0, description="The most values to list.")
+
+
+def _as_in_options(name: str) -> Any:
+    return Options.model_fields[name]
+
+
+class CompareOptions(BaseOptions):
+    """How to hold two models against each other."""
+
+    max_error: Tolerance | None = Field(
+        default=None, description="Judge by the norm of each output's difference over its own, not element by element."
+    )
+    measure: bool = Field(default=False, description="Time both models.")
+    threads: int = _as_in_options("threads")
+    rtol: Tolerance | None = _as_in_options("rtol")
+    atol: Tolerance | None = _as_in_options("atol")
+    runs: int = _as_in_options("runs")
+    seed: int = _as_in_options("seed")
+    test_shapes: list[dict[str, list[Size]]] = _as_in_options("test_shapes")

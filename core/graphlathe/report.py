@@ -1,6 +1,6 @@
 """What a job reports. The field names are part of the public contract."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -66,8 +66,17 @@ class OutputComparison(_Part):
 
 
 class ValidationRun(_Part):
+    origin: str | None = Field(default=None, description="The sample's file name, or null if the inputs were made up.")
     shapes: dict[str, list[int]]
     outputs: list[OutputComparison]
+
+
+class Difference(_Part):
+    """The first value, in order of execution, on which two models disagree."""
+
+    value: str
+    node: str
+    mismatch: str
 
 
 class Validation(_Part):
@@ -76,6 +85,7 @@ class Validation(_Part):
     dropped_rules: list[str] = []
     assumptions: list[str] = []
     runs: list[ValidationRun] = []
+    first_difference: Difference | None = Field(default=None, description="From `compare`, where inner names match.")
 
 
 class Seconds(_Part):
@@ -100,6 +110,56 @@ class KernelReport(_Part):
 class MemoUse(_Part):
     hits: int = Field(default=0, description="Bodies and functions that were equal to one optimized before.")
     misses: int = 0
+
+
+class OpTime(_Part):
+    before_ms: float
+    after_ms: float
+
+
+class Variant(_Part):
+    """One way to optimize that `tune` has timed. Its `enable` and `skip` give the same bytes without `tune`."""
+
+    enable: list[str]
+    skip: list[str]
+    speedup: float = Field(description="Against the result without `tune`.")
+    chosen: bool = False
+
+
+class Speed(_Part):
+    before_ms: float
+    after_ms: float
+    speedup: float = Field(description="The median of the original's time over the result's, in alternating runs.")
+    speedup_range: tuple[float, float]
+    verdict: Literal["faster", "slower", "tie"] = Field(description="`tie` if the difference is within the noise.")
+    threads: int
+    cpu: str
+    shapes: dict[str, list[int]]
+    warning: str | None = Field(default=None, description="Set if other work on the machine may have spoilt the times.")
+    op_types: dict[str, OpTime] = Field(default={}, description="By the ops that onnxruntime makes of the models.")
+    variants: list[Variant] = []
+
+
+class KeptNode(_Part):
+    node: str
+    reason: str
+
+
+class LayerError(_Part):
+    node: str
+    error: float = Field(
+        description="What this layer alone costs the outputs in int8, on the first calibration sample."
+    )
+    form: str = Field(description="How it was converted, or `float`.")
+
+
+class Precision(_Part):
+    error: float | None = Field(
+        description="‖result - original‖ / ‖original‖ for the worst output, or null if unmeasured."
+    )
+    converted: int
+    kept: list[KeptNode]
+    layers: list[LayerError] = Field(default=[], description="For int8, where the budget called for a search.")
 
 
 class Explanation(_Part):
@@ -131,6 +191,10 @@ class Report(_Part):
     hints: list[str]
     explanations: list[Explanation] = Field(default=[], description="For the rules that `explain` names.")
     trace: list[Firing] = Field(default=[], description="With `trace`: the first 100,000 firings.")
+    speed: Speed | None = Field(default=None, description="With `measure` or `tune`.")
+    precision: Precision | None = Field(default=None, description="With `precision`.")
+    source: str | None = Field(default=None, description="The name of the model's file.")
+    options: dict[str, Any] = Field(default={}, description="Every option that was not at its default.")
     cached: bool = Field(default=False, description="Whether the service had this result from an equal request.")
     seconds: Seconds
 

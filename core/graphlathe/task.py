@@ -1,5 +1,6 @@
 """What the pipeline is asked to do. Paths only, so that a task can cross a process boundary."""
 
+import math
 import secrets
 import sys
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,8 @@ class Limits:
     max_nodes: int = 5_000_000
     max_nesting_depth: int = 30
     max_validation_size: int = 2 << 30
+    job_time_limit: float = math.inf
+    """Whoever runs the job enforces this. A search only sees that it ends in time."""
 
     def check(self, name: str, amount: int, what: str) -> None:
         if amount > (limit := getattr(self, name)):
@@ -40,6 +43,8 @@ class Task:
     rules: Sequence[Path] = ()
     labels: Mapping[Path, str] = field(default_factory=dict)
     """What the user calls those of the files that are stored under another name."""
+    other: Path | None = None
+    """For a comparison: the second model."""
     trusted: bool = False
     """Whether external data may be a symlink that leaves the model's folder. Never for uploads."""
     custom_op_library: Path | None = None

@@ -1,5 +1,6 @@
 """What an operator can set, each as an environment variable named GRAPHLATHE_<FIELD>."""
 
+import math
 import os
 from dataclasses import fields
 from pathlib import Path
@@ -43,7 +44,7 @@ class Settings(BaseSettings):
 
     @property
     def limits(self) -> Limits:
-        return Limits(**{limit.name: int(getattr(self, limit.name)) for limit in fields(Limits)})
+        return Limits(**{limit.name: math.ceil(getattr(self, limit.name)) for limit in fields(Limits)})
 
 
 def variable(field: str) -> str:

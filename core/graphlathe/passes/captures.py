@@ -87,3 +87,18 @@ def note_sharing(node: Node) -> None:
         readers = sum(outer.users.values()) - 1 + sum(bool(body.captures[position].users) for body in node.bodies)
         for body in node.bodies:
             body.captures[position].shared = outer.shared or readers > 1
+
+
+def tidy_bodies(context: Context) -> None:
+    """After weights were replaced inside bodies: drop the old ones, store equal new ones once, and infer anew."""
+    model = context.model
+    graphs = list(model.graph.with_bodies())
+    for graph in reversed(graphs):
+        editor = Editor(graph, context)
+        for node in [node for node in graph.nodes if node.bodies]:
+            prune_captures(node, editor)
+        editor.release(value for value in graph.values() if not value.users)
+        editor.sweep()
+    if len(graphs) > 1:
+        share_weights(model.graph, context)
+    context.inference.graph(model.graph)

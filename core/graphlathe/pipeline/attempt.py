@@ -1,9 +1,10 @@
 """Running one plan: read, rewrite, write and validate."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import scan
 from graphlathe.formats.writer import Layout, lay_out
 from graphlathe.ir import Model
@@ -13,9 +14,11 @@ from graphlathe.passes.manager import PassManager
 from graphlathe.pipeline.job import Job
 from graphlathe.pipeline.output import Output, make_output
 from graphlathe.pipeline.plan import Plan, Program
-from graphlathe.pipeline.prepare import Prepared
+from graphlathe.pipeline.prepare import Prepared, prepare
 from graphlathe.report import PassReport, ResultFile, Validation
+from graphlathe.rewrite.context import Context
 from graphlathe.transforms import interface
+from graphlathe.transforms.contract import Contract
 from graphlathe.validation.runner import Runnable
 
 _GROWTH_BYTES, _GROWTH_SHARE = 1 << 16, 0.01
@@ -29,6 +32,8 @@ class Rewritten:
     layout: Layout
     fault: str | None
     """What a checked level found after some pass."""
+    optimized: Context
+    """The model before any search for a precision, which hints and explanations are about."""
 
 
 @dataclass
@@ -53,16 +58,29 @@ class Outcome:
         """Declaring shapes counts no firings, but can make a runtime refuse the model."""
         return self.fired | {DECLARE_SHAPES.name} if self.rewritten.passes else set()
 
+    @property
+    def path(self) -> Path:
+        return self.folder / self.files[0].name
+
+    @property
+    def contract(self) -> Contract:
+        return self.rewritten.program.contract
+
+    def refused(self, reason: str) -> "Outcome":
+        return replace(self, validation=self.validation.model_copy(update={"status": "failed", "reason": reason}))
+
     def discard(self) -> None:
         shutil.rmtree(self.folder)
 
 
-def attempt(job: Job, plan: Plan) -> Outcome:
-    """Raises `FaultyRules` if the driver catches some."""
-    rewritten = _rewrite_within_size(job, plan)
+def attempt(job: Job, plan: Plan, *, base: Outcome | None = None, validates: bool = True) -> Outcome:
+    """With a `base` in full precision, it goes on from there. Raises `FaultyRules` if the driver catches some."""
+    rewritten = _rewrite(job, plan, base) if base else _rewrite_within_size(job, plan)
     with job.stage("write"):
         output = make_output(rewritten.prepared, rewritten.layout, plan.options, job.scratch)
-    folder, files = job.write(output.layout, is_result=True)
+    folder, files = job.write(output.layout, is_result=True, needs_digests=validates)
+    if not validates:
+        return Outcome(plan, rewritten, output, folder, files, Validation(status="off"))
     program, fault = rewritten.program, rewritten.fault
     validation = job.check([folder / name for name in output.models], program.contract, are_parts=bool(output.parts))
     if job.reference is None and program.context.inference.has_broken_node():
@@ -72,22 +90,32 @@ def attempt(job: Job, plan: Plan) -> Outcome:
     return Outcome(plan, rewritten, output, folder, files, validation)
 
 
+def reread(job: Job, outcome: Outcome) -> Prepared:
+    """A result as its file has it, with every name final."""
+    trust = outcome.plan.options.model_dump(include={"trust_dim_names", "trust_value_info", "keep"})
+    fresh = prepare(read_model(scan(outcome.path, scratch=job.scratch)), Options(**trust), lambda: True)
+    return replace(outcome.rewritten.prepared, model=fresh.model, inference=fresh.inference, effects=None)
+
+
+def _size_limit(job: Job, options: Options) -> float:
+    size = job.original.onnx_bytes
+    return (size + max(_GROWTH_BYTES, size * _GROWTH_SHARE)) * (2 if options.precision == "fp32" else 1)
+
+
 def _rewrite_within_size(job: Job, plan: Plan) -> Rewritten:
-    size, options = job.original.onnx_bytes, plan.options
-    limit = (size + max(_GROWTH_BYTES, size * _GROWTH_SHARE)) * (2 if options.precision == "fp32" else 1)
-    rewritten = _rewrite(job, plan, limit)
+    options, limit, rewritten = plan.options, _size_limit(job, plan.options), _rewrite(job, plan)
     if rewritten.layout.size > limit and 0 < options.fold_limit <= Options().fold_limit:
-        frugal = _rewrite(job, plan.changed(fold_limit=0), limit)  # many small folds can add up
+        frugal = _rewrite(job, plan.changed(fold_limit=0))  # many small folds can add up
         if frugal.layout.size <= max(limit, rewritten.layout.size - _GROWTH_BYTES):
             return frugal
     return rewritten
 
 
-def _rewrite(job: Job, plan: Plan, size_limit: float) -> Rewritten:
+def _rewrite(job: Job, plan: Plan, base: Outcome | None = None) -> Rewritten:
     options, faults = plan.options, list[str]()
     with job.stage("read"):
-        prepared = job.original.prepared(options)
-    model, program = prepared.model, plan.program(prepared, job.scratch)
+        prepared = reread(job, base) if base else job.original.prepared(options)
+    model, program = prepared.model, plan.program(prepared, job.scratch, base.contract if base else None)
 
     def checkpoint(name: str) -> None:
         if options.level < 0 and job.reference and not faults:
@@ -102,10 +130,20 @@ def _rewrite(job: Job, plan: Plan, size_limit: float) -> Rewritten:
             step(manager)
     with job.stage("write"):
         layout = lay_out(model, options.name, options.external_data)
-        if options.level != 0 and layout.size > size_limit:
+        if options.level != 0 and layout.size > _size_limit(job, options):
             undeclare_shapes(model)
             layout = lay_out(model, options.name, options.external_data)
-    return Rewritten(prepared, program, manager.reports, layout, next(iter(faults), None))
+    if base:
+        earlier = base.rewritten.program
+        program.optimizer, manager.reports = earlier.optimizer, base.rewritten.passes + manager.reports
+    return Rewritten(
+        prepared,
+        program,
+        manager.reports,
+        layout,
+        next(iter(faults), None),
+        base.rewritten.optimized if base else program.context,
+    )
 
 
 def _fault_on_loading(job: Job, model: Model) -> str | None:

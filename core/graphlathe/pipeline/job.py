@@ -1,5 +1,7 @@
 """What all attempts of one request share: the original, and what a result is held against."""
 
+import time
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +20,7 @@ from graphlathe.transforms.opset import check_opset
 
 if TYPE_CHECKING:
     from graphlathe.pipeline.reference import Reference
+    from graphlathe.validation.validator import Validator
 
 _LARGEST_RULES_FILE = 1 << 20
 
@@ -25,6 +28,7 @@ _LARGEST_RULES_FILE = 1 << 20
 class Job:
     def __init__(self, task: Task, scratch: Scratch, stage: Stages) -> None:
         self.task, self.scratch, self.stage = task, scratch, stage
+        self.deadline = time.monotonic() + task.limits.job_time_limit
         self.plan = Plan(task.options, _read_rules(task))
         self.plan.named([*task.options.explain, *task.options.skip, *task.options.enable])  # refuse a typo at once
         if parts := getattr(task.options, "parts", None):
@@ -38,19 +42,29 @@ class Job:
         self.reference: Reference | None = None
         if task.options.validation != "off":
             with stage("validate"):
-                from graphlathe.pipeline import reference  # a command that needs none starts faster
-
-                self.reference = reference.Reference(self.original, self.plan.options)
+                self.reference = self._make_reference()
             if task.options.trust_dim_names and (name := self.reference.validator.contradicted_dim_name):
                 self.plan = self.plan.changed(trust_dim_names=False)
                 self.assumptions.append(f"dim names are not trusted: {name} has two sizes in one validation input")
 
-    def write(self, layout: Layout, *, is_result: bool = False) -> tuple[Path, list[ResultFile]]:
+    def _make_reference(self) -> "Reference":
+        from graphlathe.pipeline import reference  # a command that needs none starts faster
+
+        return reference.Reference(self.original, self.plan.options)
+
+    @cached_property
+    def validator(self) -> "Validator":
+        """It has inputs that the original takes, which timing needs even with validation off."""
+        return (self.reference or self._make_reference()).validator
+
+    def write(
+        self, layout: Layout, *, is_result: bool = False, needs_digests: bool = False
+    ) -> tuple[Path, list[ResultFile]]:
         """A result gets a folder of its own. All else is overwritten by the next."""
         folder = self.scratch.new_file() if is_result else self.scratch.folder / "draft"
         folder.mkdir(exist_ok=True)
         with self.stage("write"):
-            return folder, layout.write(folder, digests=self.task.needs_digests and is_result)
+            return folder, layout.write(folder, digests=self.task.needs_digests and needs_digests)
 
     def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:
         if self.reference is None:

@@ -1,5 +1,6 @@
 """From options to a list of steps."""
 
+import copy
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -26,6 +27,7 @@ from graphlathe.transforms import interface
 from graphlathe.transforms.contract import Contract
 from graphlathe.transforms.opset import CONVERT_OPSET, convert_opset
 from graphlathe.transforms.precision import CONVERT_PRECISION, convert_precision
+from graphlathe.transforms.quantization.emit import QUANTIZE, Quantization, quantize
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Plan:
     options: Options
     user_rules: RuleSet = field(default_factory=RuleSet)
     dropped: frozenset[str] = frozenset()
+    quantization: Quantization | None = None
 
     def changed(self, **options: Any) -> Self:
         return replace(self, options=self.options.model_copy(update=options))
@@ -81,9 +84,16 @@ class Plan:
             model, scratch, prepared.inference, target, enabled, options.fold_limit, options.keep, trace=trace
         )
 
-    def program(self, prepared: Prepared, scratch: Scratch) -> Program:
+    def in_full_precision(self) -> Self:
+        """The plan as far as the precision, for one plain file from which a later attempt goes on."""
+        return self.changed(
+            precision=None, kernels=False, format="onnx", parts=[], name="model.onnx", external_data="auto"
+        )
+
+    def program(self, prepared: Prepared, scratch: Scratch, earlier: Contract | None = None) -> Program:
+        """With the contract of an earlier result in full precision, the model is that result."""
         options, level, context = self.options, abs(self.options.level), self.context(prepared, scratch)
-        contract = Contract(may_fix_dims=bool(options.input_shapes or options.dims))
+        contract = copy.deepcopy(earlier) or Contract(may_fix_dims=bool(options.input_shapes or options.dims))
         optimizer = Optimizer(catalogue.generic_rules().where(context.allows))
         effects = EffectSteps(
             prepared.effects,
@@ -96,7 +106,8 @@ class Plan:
         to_opset = partial(convert_opset, target=options.opset or 0, must_run=options.validation != "off")
         to_precision = partial(convert_precision, precision=options.precision or "", contract=contract)
         users_rules = apply_everywhere("apply_user_rules", self.user_rules)
-        lines: list[tuple[object, Step]] = [
+        to_int8 = partial(quantize, quantization=self.quantization, contract=contract) if self.quantization else None
+        rewriting: list[tuple[object, Step]] = [
             (True, effects.open),
             (level == 2 and (converts or self.user_rules), inline_everywhere),
             (converts, Pass(CONVERT_OPSET, to_opset)),
@@ -105,12 +116,16 @@ class Plan:
             (level == 1, replay),
             (level == 2, optimizer),
             (self.user_rules, users_rules),
-            (options.precision, Pass(CONVERT_PRECISION, to_precision)),
+        ]
+        finishing: list[tuple[object, Step | None]] = [
+            (options.precision in ("fp16", "fp32"), Pass(CONVERT_PRECISION, to_precision)),
+            (True, Pass(QUANTIZE, to_int8) if to_int8 else None),
             (True, effects.close),
             (level, remove_dead),
             (True, partial(_declare, contract=contract, infers=level != 0)),
         ]
-        return Program(context, optimizer, effects, contract, [step for is_wanted, step in lines if is_wanted])
+        lines = finishing if earlier else [*rewriting, *finishing]
+        return Program(context, optimizer, effects, contract, [step for is_wanted, step in lines if is_wanted and step])
 
 
 def _declare(manager: PassManager, contract: Contract, infers: bool) -> None:

@@ -57,7 +57,10 @@ class Reference:
 
     def _validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
         limits = self.original.task.limits
-        feeds = [samples.load_sample(path, model, limits) for path in self.original.task.samples]
+        task = self.original.task
+        feeds = [
+            (task.label(path), samples.load_sample(path, task.label(path), model, limits)) for path in task.samples
+        ]
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")
         return Validator(runnable, model, target, self.options, feeds, feedback, limits)
@@ -73,11 +76,18 @@ class Reference:
                 return Validation(status="failed", reason=f"the order of side effects changed: {complaint}")
             lower(model)
             paths = [self._written(model, "lowered.onnx")]
-        validation = self.validator.check(paths, contract, are_parts=are_parts)
+        validation = self.validator.check(
+            [self.validator.as_result(path, contract) for path in paths], contract, are_parts=are_parts
+        )
         if contract.computes_in_half and validation.status == "passed":
             # onnxruntime's CPU provider computes float16 in float32, which would hide an overflow.
             copies = [self._written(self._rounding_copy(path), f"rounding-{i}.onnx") for i, path in enumerate(paths)]
-            validation = self.validator.check(copies, contract, are_parts=are_parts, is_delivered=False)
+            validation = self.validator.check(
+                [self.validator.as_result(path, contract) for path in copies],
+                contract,
+                are_parts=are_parts,
+                is_delivered=False,
+            )
             validation.assumptions.append("the result was also run with every float16 value rounded as it is made")
         return validation
 

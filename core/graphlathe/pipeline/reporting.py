@@ -8,6 +8,7 @@ from graphlathe.pipeline.hints import explanations, suggest_options
 from graphlathe.pipeline.job import Job
 from graphlathe.report import Report, Seconds
 from graphlathe.transforms import interface
+from graphlathe.transforms.selection import unmatched
 from graphlathe.version import __version__
 
 
@@ -18,12 +19,17 @@ def versions() -> dict[str, str]:
 def make_report(job: Job, outcome: Outcome) -> Report:
     plan, output, before = outcome.plan, outcome.output, job.original.summary
     prepared, program = outcome.rewritten.prepared, outcome.rewritten.program
+    optimized = outcome.rewritten.optimized
     equal = interface.repeated_dim_names(prepared.model) if plan.options.trust_dim_names else []
     assumptions = outcome.validation.assumptions
     assumptions[:0] = [*job.assumptions, *(f"input dims named {name} are equal" for name in equal)]
     assumptions += [entry.assumes for name, entry in plan.entries.items() if entry.assumes and name in outcome.fired]
-    hints = list(suggest_options(program.context, plan))
+    hints = list(suggest_options(optimized, plan))
     hints += [f"the declared shape of the output {n!r} was wrong, and is corrected" for n in program.contract.corrected]
+    hints += [
+        f"keep_precision={name} matches no node of the optimized model"
+        for name in unmatched(plan.options.keep_precision, optimized.model)
+    ]
     if output.parts and prepared.lost_outputs:
         hints.append(f"no part computes the outputs {prepared.lost_outputs}, since no group names them")
     return Report(
@@ -42,7 +48,10 @@ def make_report(job: Job, outcome: Outcome) -> Report:
         kernels=program.effects.kernels,
         validation=outcome.validation,
         hints=hints,
-        explanations=explanations(program.context, plan),
-        trace=program.context.trace or [],
+        explanations=explanations(optimized, plan),
+        trace=optimized.trace or [],
+        precision=program.contract.precision,
+        source=job.task.label(job.task.source) or None,
+        options=job.task.options.model_dump(mode="json", exclude_defaults=True),
         seconds=Seconds.model_validate(job.stage.seconds),
     )

@@ -120,7 +120,7 @@ def _try(rule: Rule, node: Node, build: Builder) -> Changes | None:
         raise FaultyRules([rule.name], f"{rule.name} raised {type(error).__name__} on {node}: {error}") from error
     if results == node.outputs or not (rule.exact or not any(map(forbids_rounding, build.also_replaced))):
         return None
-    if not node.bodies and (_grows_the_file(changes, build) or _adds_avoided_op(node, build)):
+    if not node.bodies and ((rule.default and _grows_the_file(changes, build)) or _adds_avoided_op(node, build)):
         return None  # a body's constants and nodes only move
     for old, new in changes.items():
         maker = new.producer

@@ -17,6 +17,7 @@ from graphlathe.rules import (
     quantization,
     shapes,
     siblings,
+    tuning,
 )
 
 FAMILIES: dict[str, RuleSet] = {
@@ -30,5 +31,6 @@ FAMILIES: dict[str, RuleSet] = {
     "elementwise": elementwise.rule,
     "affine": affine.rule,
     "siblings": siblings.rule,
+    "tuning": tuning.rule,
 }
 """In the order in which their rules are tried."""

@@ -1,5 +1,6 @@
 """What runs in the child process. A fresh interpreter starts here, so this module imports little."""
 
+import json
 import os
 import pickle
 import signal
@@ -12,6 +13,7 @@ from typing import IO, Any
 import onnxruntime
 
 _SECONDS_BETWEEN_PARENT_CHECKS = 0.1
+_SHORTEST_TIMING = 0.002
 _sessions: dict[int, Any] = {}
 
 
@@ -26,6 +28,8 @@ class Settings:
     threads: int = 0
     data_folder: str | None = None
     custom_op_library: str | None = None
+    profile_prefix: str | None = None
+    """If set, the session records a profile there until `profile` ends it."""
 
 
 def serve(requests: IO[bytes], replies: IO[bytes], parent: int) -> None:
@@ -68,6 +72,8 @@ def _open(model: bytes | str, settings: Settings) -> Any:
         options.execution_order, options.enable_mem_pattern = onnxruntime.ExecutionOrder.PRIORITY_BASED, False
     if not settings.prepack:
         options.add_session_config_entry("session.disable_prepacking", "1")
+    if settings.profile_prefix:
+        options.enable_profiling, options.profile_file_prefix = True, settings.profile_prefix
     if settings.data_folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", settings.data_folder)
     if settings.custom_op_library:
@@ -93,6 +99,43 @@ def run(key: int, feed: dict[str, Any], seconds: float | None) -> list[Any]:
         return list(_sessions[key].run(None, feed, options))
     finally:
         alarm.cancel()
+
+
+def profile(key: int, feed: dict[str, Any], runs: int) -> dict[str, float]:
+    """The milliseconds that a run spends in each op type. The first run only warms up."""
+    for _ in range(runs + 1):
+        _sessions[key].run(None, feed)
+    with open(_sessions[key].end_profiling(), "rb") as file:  # noqa: PTH123
+        events = json.load(file)
+    warm = next(event["ts"] + event["dur"] for event in events if event["name"] == "model_run")
+    times: dict[str, float] = {}
+    for event in events:
+        op = event.get("args", {}).get("op_name")
+        if op and event["cat"] == "Node" and event["ts"] >= warm and op not in ("If", "Loop", "Scan"):
+            times[op] = times.get(op, 0) + event["dur"] / 1000 / runs
+    return times
+
+
+def race(
+    keys: list[int], feeds: list[dict[str, Any]], seconds: float, least_rounds: int
+) -> tuple[list[list[float]], float]:
+    """For each round, the seconds of one run of each session. Also the processor time that all rounds took."""
+
+    def timed(index: int, repeats: int) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            _sessions[keys[index]].run(None, feeds[index])
+        return (time.perf_counter() - start) / repeats
+
+    used, indices = time.process_time(), range(len(keys))
+    quickest = min(timed(index, 1) for index in [*indices] * 2)
+    repeats, deadline = max(1, int(_SHORTEST_TIMING / quickest)), time.perf_counter() + seconds
+    rounds: list[list[float]] = []
+    while len(rounds) < least_rounds or time.perf_counter() < deadline:
+        order = reversed(indices) if len(rounds) % 2 else indices  # so that neither always finds the other's caches
+        times = {index: timed(index, repeats) for index in order}
+        rounds.append([times[index] for index in indices])
+    return rounds, time.process_time() - used
 
 
 def run_once(model: bytes, feed: dict[str, Any]) -> list[Any]:

@@ -23,11 +23,24 @@ class Session:
         self._child.bytes_given += self._size
         self.inputs, self.outputs = self._child.call(child.open_session, self._key, self._model, self._settings)
 
+    def feed_of(self, values: Feed) -> Feed:
+        """Of the values, the model takes those that it has inputs for."""
+        return {name: values[name] for name in self.inputs if name in values}
+
+    def profile(self, values: Feed, runs: int) -> dict[str, float]:
+        return self._child.call(child.profile, self._key, self.feed_of(values), runs)
+
+    def race(
+        self, other: "Session", values: Feed, seconds: float, least_rounds: int
+    ) -> tuple[list[list[float]], float]:
+        keys, feeds = [self._key, other._key], [self.feed_of(values), other.feed_of(values)]
+        return self._child.call(child.race, keys, feeds, seconds, least_rounds)
+
     def run(self, values: Feed) -> dict[str, Any]:
-        """Of the values, the model takes those that it has inputs for. After a crash, it is loaded again."""
+        """After a crash, the model is loaded again."""
         if not self._child.is_usable:
             self._load()
-        feed = {name: values[name] for name in self.inputs if name in values}
+        feed = self.feed_of(values)
         results = self._child.call(child.run, self._key, feed, self._seconds)
         self._child.bytes_given += sum(getattr(array, "nbytes", 0) for array in (*feed.values(), *results))
         return dict(zip(self.outputs, results, strict=True))

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from graphlathe.report import Precision
+
 
 @dataclass
 class Contract:
@@ -10,3 +12,8 @@ class Contract:
     corrected: list[str] = field(default_factory=list)
     """The outputs whose declared shape was proven wrong."""
     computes_in_half: bool = False
+    max_error: float | None = None
+    """If set, outputs are judged by the norm of their error, and not element by element."""
+    held_out: list[int] = field(default_factory=list)
+    """The runs that calibration did not see, which must keep within that error by themselves too."""
+    precision: Precision | None = None

@@ -7,9 +7,8 @@ from graphlathe.analysis.sensitivity import DECIDING, mark_graph
 from graphlathe.ir import Graph, Node, Tensor, Value, dtypes, find_operator, order
 from graphlathe.ops.signature import Contradiction, solve_types
 from graphlathe.ops.traits import BOUNDED, OVERFLOW_PRONE, QUANTIZATION_MARK, SHAPE_ONLY
-from graphlathe.passes.captures import prune_captures, share_weights
+from graphlathe.passes.captures import tidy_bodies
 from graphlathe.rewrite.context import Context
-from graphlathe.rewrite.editor import Editor
 from graphlathe.transforms.contract import Contract
 
 CONVERT_PRECISION = "convert_precision"
@@ -37,15 +36,7 @@ def _convert(context: Context, source: int, target: int, *, rounds: bool) -> Non
     graphs = list(model.graph.with_bodies())
     for graph in graphs:
         _Conversion(graph, context, source, target, rounds).run()
-    for graph in reversed(graphs):
-        editor = Editor(graph, context)
-        for node in [node for node in graph.nodes if node.bodies]:
-            prune_captures(node, editor)
-        editor.release(value for value in graph.values() if not value.users)
-        editor.sweep()
-    if len(graphs) > 1:
-        share_weights(model.graph, context)
-    context.inference.graph(model.graph)
+    tidy_bodies(context)
 
 
 def _fits_half(tensor: Tensor) -> bool:

@@ -28,7 +28,7 @@ class Deployment:
     def complaint(self, results: Sequence[Runnable], feeds: list[Feed], plain: list[Values]) -> str | None:
         """`plain` is what the results gave with the optimizer off. The original is only opened if there is a doubt."""
         try:
-            failure, drifts = None, self._differences(plain, _run_files(results, feeds), _SLACK)
+            failure, drifts = None, self._differences(plain, run_files(results, feeds), _SLACK)
         except RunFailed as error:
             failure, drifts = str(error), []
         if not failure and (not drifts or (self.has_decisions and len(drifts) < len(feeds))):
@@ -55,7 +55,7 @@ class Deployment:
         return found
 
 
-def _run_files(models: Sequence[Runnable], feeds: list[Feed]) -> list[Values]:
+def run_files(models: Sequence[Runnable], feeds: list[Feed]) -> list[Values]:
     for model in models:
         session = model.open_file(optimize=True)
         if not model.takes_plain_feeds:

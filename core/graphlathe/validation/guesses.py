@@ -53,6 +53,7 @@ class Style:
     is_ragged: bool = False
     """Whether images have sizes that their strides do not divide."""
     has_empty_cache: bool = False
+    has_one_row: bool = False
 
 
 STYLES = list(
@@ -114,7 +115,7 @@ class Guesser:
             if isinstance(label, int):
                 sizes[label] = label
             elif label not in sizes and label in leading:
-                is_single = style.single_batch or style.sizes == "ones"
+                is_single = style.single_batch or style.has_one_row or style.sizes == "ones"
                 sizes[label] = 1 if is_single else _BATCHES[(run if style.ties == "all" else next(batches)) % 3]
             elif label not in sizes:
                 choices = _SIZES[style.sizes]

@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
@@ -13,6 +12,7 @@ from graphlathe.formats.skeleton import Skeleton, nodes_in
 from graphlathe.ir import dtypes
 from graphlathe.ops.traits import RANDOM
 from graphlathe.runtime import Feed, RunFailed, Session, Settings
+from graphlathe.validation.adapters import AdaptedSession, Adapter, Renamed
 
 _LOOP_SECONDS = 60
 _MOST_COPIED_BYTES = 1 << 30
@@ -31,6 +31,7 @@ class Runnable:
         self._settings = Settings(
             data_folder=str(folder), custom_op_library=str(self.library.absolute()) if self.library else None
         )
+        self.adapters: Sequence[Adapter] = ()
         nodes = list(nodes_in(self.proto))
         self.noise_sources = {node.output[0] for node in nodes if _draws_noise(node)}
         self.is_random = any(node.op_type in RANDOM or node.op_type == "Dropout" for node in nodes)
@@ -64,12 +65,20 @@ class Runnable:
                 proto.graph.output.add(name=name)
         renamed = _exchange_as_float(proto)
         settings = self._as_a_user_has_them() if optimize else self._settings
-        return _Renaming(renamed, proto.SerializeToString(), settings, self.size, self._seconds)
+        return AdaptedSession(
+            [*self.adapters, Renamed(renamed)], proto.SerializeToString(), settings, self.size, self._seconds
+        )
 
     def open_file(self, *, optimize: bool) -> Session:
         """A session on the very file, by its path."""
         settings = replace(self._as_a_user_has_them() if optimize else self._settings, data_folder=None)
-        return Session(str(self.path), settings, self.size, self._seconds)
+        return AdaptedSession(self.adapters, str(self.path), settings, self.size, self._seconds)
+
+    def open_for_timing(self, threads: int, profile_prefix: Path | None = None) -> Session:
+        proto, prefix = self.copy(), str(profile_prefix) if profile_prefix else None
+        adapters = [*self.adapters, Renamed(_exchange_as_float(proto))]
+        settings = replace(self._settings, optimize=True, prepack=True, threads=threads, profile_prefix=prefix)
+        return AdaptedSession(adapters, proto.SerializeToString(), settings, self.size)
 
     def _as_a_user_has_them(self) -> Settings:
         return replace(self._settings, optimize=True, prepack=self.size <= _MOST_COPIED_BYTES)
@@ -86,16 +95,6 @@ class Runnable:
         except RunFailed as error:
             return f"does not load: {error}"
         return None
-
-
-class _Renaming(Session):
-    def __init__(self, renamed: dict[str, str], *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._renamed, self._original_names = renamed, {new: old for old, new in renamed.items()}
-
-    def run(self, values: Feed) -> dict[str, Any]:
-        results = super().run({self._renamed.get(name, name): value for name, value in values.items()})
-        return {self._original_names.get(name, name): value for name, value in results.items()}
 
 
 def _draws_noise(node: NodeProto) -> bool:

@@ -14,28 +14,28 @@ from graphlathe.runtime import Feed
 from graphlathe.task import Limits
 
 
-def load_sample(path: Path, model: Model, limits: Limits) -> Feed:
+def load_sample(path: Path, label: str, model: Model, limits: Limits) -> Feed:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             size = sum(member.file_size for member in archive.zip.infolist()) if archive.zip else 0
-            limits.check("max_validation_size", size, f"the bytes of the sample {path.name!r}")
+            limits.check("max_validation_size", size, f"the bytes of the sample {label!r}")
             arrays = {name: np.asarray(archive[name]) for name in archive.files}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InvalidOption(f"samples: {path.name!r} is not an .npz file of plain arrays: {error}") from None
+        raise InvalidOption(f"samples: {label!r} is not an .npz file of plain arrays: {error}") from None
     inputs = {value.name: value for value in model.graph.inputs}
-    check_shapes({name: array.shape for name, array in arrays.items()}, model, f"samples: {path.name!r}")
+    check_shapes({name: array.shape for name, array in arrays.items()}, model, f"samples: {label!r}")
     if missing := [name for name, value in inputs.items() if name not in arrays and value.stored is None]:
-        raise InvalidOption(f"samples: {path.name!r} has no array for the input {missing[0]!r}")
-    return {name: _converted(array, inputs[name], path) for name, array in arrays.items()}
+        raise InvalidOption(f"samples: {label!r} has no array for the input {missing[0]!r}")
+    return {name: _converted(array, inputs[name], label) for name, array in arrays.items()}
 
 
-def _converted(array: Array, value: Value, path: Path) -> Array:
+def _converted(array: Array, value: Value, label: str) -> Array:
     dtype = value.declared.type.tensor_type.elem_type if value.declared else 0
     if dtype == dtypes.STRING:
         return array.astype(str).astype(object)
     wanted = dtypes.to_numpy(dtype) if dtype in dtypes.NATIVE else np.dtype(np.float32)
     if array.dtype.kind not in "biuf" or (wanted.kind != "f" and not np.array_equal(array.astype(wanted), array)):
-        raise InvalidOption(f"samples: {path.name!r} has {array.dtype} for the input {value.name!r}, which is {wanted}")
+        raise InvalidOption(f"samples: {label!r} has {array.dtype} for the input {value.name!r}, which is {wanted}")
     return array.astype(wanted, copy=False)
 
 

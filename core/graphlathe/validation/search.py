@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +27,7 @@ class Trial:
     feed: Feed
     values: dict[str, Any]
     """The original's, by name."""
+    origin: str | None = None
 
 
 class Search:
@@ -45,10 +47,12 @@ class Search:
         self._wasted_seconds = 0.0
         self._styles = list(STYLES)
 
-    def run(self, samples: Sequence[Feed], limits: Limits) -> None:
-        for index, sample in enumerate(samples):
-            if not self._try(sample):
-                self.notes.append(f"sample {index + 1} was left out: {self.rejections[-1]}")
+    def run(self, samples: Sequence[tuple[str, Feed]], limits: Limits) -> None:
+        for origin, sample in samples:
+            if self._try(sample):
+                self.trials[-1].origin = origin
+            else:
+                self.notes.append(f"the sample {origin!r} was left out: {self.rejections[-1]}")
         try:
             if self.options.test_shapes or not samples:
                 self._guess(Guesser(self.model, self.options.seed, limits))
@@ -61,6 +65,15 @@ class Search:
             self.notes += [f"{node} kept no box in any run, so what follows it was not tested" for node in self.idle]
             empty = [name for name in self.outputs if not any(is_informative([t.values[name]]) for t in self.trials)]
             self.notes += [f"the output {name!r} was empty or NaN in every run, which proves nothing" for name in empty]
+
+    def typical_feed(self, limits: Limits) -> Feed:
+        """Inputs to time with. Validation's made-up sizes are too small for that, so larger ones get a try."""
+        if self.trials[0].origin is None and not self.options.test_shapes and self._styles[0].sizes == "small":
+            with suppress(CannotGuess, RunFailed):
+                style = replace(self._styles[0], sizes="blocks", has_one_row=True)
+                self.session.run(feed := Guesser(self.model, self.options.seed, limits).feed(style, 0, {}))
+                return feed
+        return self.trials[0].feed
 
     def _guess(self, guesser: Guesser) -> None:
         given: Sequence[Mapping[str, Sequence[int]]] = self.options.test_shapes

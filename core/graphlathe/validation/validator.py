@@ -1,5 +1,6 @@
 """Holding results against the original."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -14,7 +15,8 @@ from graphlathe.runtime import Feed, RunFailed, Session
 from graphlathe.task import Limits
 from graphlathe.transforms.contract import Contract
 from graphlathe.validation.compare import Tolerance, compare
-from graphlathe.validation.deployment import Deployment
+from graphlathe.validation.deployment import Deployment, run_files
+from graphlathe.validation.errors import relative_error
 from graphlathe.validation.near_ties import compare_past_decisions, has_many_differences, is_decision
 from graphlathe.validation.runner import Runnable, shapes_of
 from graphlathe.validation.samples import contradicted_dim_name
@@ -31,7 +33,7 @@ class Validator:
         model: Model,
         target: Model,
         options: Options,
-        samples: Sequence[Feed],
+        samples: Sequence[tuple[str, Feed]],
         feedback: dict[str, str],
         limits: Limits,
     ) -> None:
@@ -39,12 +41,14 @@ class Validator:
 
         `feedback` maps the input of each state to the output that it gets on the next step.
         """
-        self.feedback = feedback
+        self.feedback, self.samples, self.limits = feedback, samples, limits
         self.original, self.model, self.target, self.options = original, model, target, options
         self.outputs = list(dict.fromkeys(endpoint.name for endpoint in target.graph.outputs))
         own_inputs = {value.name for value in model.graph.inputs}
         self.cut_inputs = [value.name for value in target.graph.inputs if value.name not in own_inputs]
-        self.contradicted_dim_name = contradicted_dim_name([*map(shapes_of, samples), *options.test_shapes], model)
+        self.contradicted_dim_name = contradicted_dim_name(
+            [*(shapes_of(feed) for _, feed in samples), *options.test_shapes], model
+        )
         self.tolerance = Tolerance.of(model, options)
         self.trials: list[Trial] = []
         self.notes: list[str] = []
@@ -68,13 +72,29 @@ class Validator:
             advice = "send `samples` (.npz files of inputs that it accepts) or `test_shapes`"
             self.obstacle = f"the original gave no usable result on {tried} ({search.rejections[0]}); {advice}"
 
-    def check(self, paths: list[Path], contract: Contract, *, are_parts: bool, is_delivered: bool = True) -> Validation:
+    @cached_property
+    def typical_feed(self) -> Feed:
+        if self.cut_inputs or self.trials[0].origin or self.options.test_shapes:
+            return self.feed_of(self.trials[0])
+        search = Search(self.original, self.model, self.options.model_copy(update={"runs": 1}), self.outputs, [])
+        search.run((), self.limits)
+        return search.typical_feed(self.limits)
+
+    def feed_of(self, trial: Trial) -> Feed:
+        """What a result takes, which for a cut are the original's inner values."""
+        return trial.feed | {name: trial.values[name] for name in self.cut_inputs}
+
+    def as_result(self, path: Path, contract: Contract) -> Runnable:
+        return Runnable(scan(path), self.original.library)
+
+    def check(
+        self, results: list[Runnable], contract: Contract, *, are_parts: bool, is_delivered: bool = True
+    ) -> Validation:
         """Parts run in turn, each on the inputs and what the earlier ones put out.
 
         Files that the user gets are also opened as the user will open them.
         """
         self.tolerance = Tolerance.of(self.model, self.options, contract.computes_in_half)
-        results = [Runnable(scan(path), self.original.library) for path in paths]
         if complaint := self._structural_complaint(results, are_parts, contract):
             return Validation(status="failed", reason=f"the result is malformed: {complaint}")
         if self.obstacle:
@@ -84,6 +104,33 @@ class Validator:
             if is_delivered and self.original_loads and (complaint := self._deployment.complaint(results, [], [])):
                 return Validation(status="failed", reason=complaint)
             return Validation(status="unverified", reason=self.obstacle)
+        if contract.max_error is not None:
+            return self.check_error(results, contract, contract.max_error)
+        return self.check_elements(results, contract, is_delivered=is_delivered)
+
+    def check_error(self, results: list[Runnable], contract: Contract, budget: float) -> Validation:
+        feeds, wanted = list(map(self.feed_of, self.trials)), [trial.values for trial in self.trials]
+        try:
+            gotten = run_files(results, feeds)
+        except RunFailed as failure:
+            return Validation(status="failed", reason=f"the result does not run: {failure}")
+        error = self.error(gotten, contract.held_out)
+        _record(contract, error)
+        runs = list(map(self._compare, wanted, gotten))
+        for comparison in (comparison for run in runs for comparison in run if error <= budget):
+            comparison.mismatch = None
+        reason = None if error <= budget else f"an output is off by {error:.3g}, which is over max_error={budget:g}"
+        return self._validation(reason, list(self.notes), feeds, runs)
+
+    def error(self, gotten: list[dict[str, Any]], held_out: Sequence[int]) -> float:
+        """The larger of the errors on all runs and on those held out."""
+        groups = filter(None, (range(len(gotten)), held_out))
+        return max(
+            relative_error([self.trials[i].values for i in runs], [gotten[i] for i in runs], self.outputs)
+            for runs in groups
+        )
+
+    def check_elements(self, results: list[Runnable], contract: Contract, *, is_delivered: bool) -> Validation:
         # Inlining renames random ops. All of them then share one seed, which is a weaker test but a fair one.
         seed_by_name = all(result.noise_sources <= self.original.noise_sources for result in results)
         expected = (
@@ -123,14 +170,22 @@ class Validator:
             return Validation(status="unverified", reason="two runs of the original on the same inputs differ")
         if self.original.noise_sources:
             notes.append("random ops were given the same noise in both models")
+        if contract.precision and not self.feedback:
+            _record(contract, relative_error(expected, gotten, self.outputs))
+        reason = f"output {mismatch.name!r} differs: {mismatch.mismatch}" if mismatch else None
+        return self._validation(reason, notes, feeds, runs)
+
+    def _validation(
+        self, reason: str | None, notes: list[str], feeds: list[Feed], runs: list[list[OutputComparison]]
+    ) -> Validation:
         fed = {value.name for value in self.target.graph.inputs}
-        shapes = [shapes_of({name: array for name, array in feed.items() if name in fed}) for feed in feeds]
-        return Validation(
-            status="failed" if mismatch else "passed",
-            reason=f"output {mismatch.name!r} differs: {mismatch.mismatch}" if mismatch else None,
-            assumptions=notes,
-            runs=[ValidationRun(shapes=sizes, outputs=run) for sizes, run in zip(shapes, runs, strict=True)],
-        )
+        listed = [
+            ValidationRun(
+                origin=trial.origin, shapes=shapes_of({n: a for n, a in feed.items() if n in fed}), outputs=run
+            )
+            for trial, feed, run in zip(self.trials, feeds, runs, strict=True)
+        ]
+        return Validation(status="failed" if reason else "passed", reason=reason, assumptions=notes, runs=listed)
 
     @property
     def _deployment(self) -> Deployment:
@@ -182,6 +237,11 @@ class Validator:
     def _is_erratic(self) -> bool:
         pairs = zip(self._expected(True), self._expected(True), strict=True)
         return any(comparison.mismatch for first, second in pairs for comparison in self._compare(first, second))
+
+
+def _record(contract: Contract, error: float) -> None:
+    if contract.precision:
+        contract.precision.error = error if math.isfinite(error) else None
 
 
 def _steps(session: Session, feed: Feed, feedback: dict[str, str]) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import click
 
 from graphlathe import __version__
+from graphlathe_service.cli.compare import compare
 from graphlathe_service.cli.inspect import inspect
 from graphlathe_service.cli.optimize import optimize
 from graphlathe_service.cli.passes import passes
@@ -12,7 +13,8 @@ from graphlathe_service.cli.worker import worker
 
 
 @click.group(
-    commands=[inspect, optimize, passes, serve, split, worker], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[compare, inspect, optimize, passes, serve, split, worker],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="graphlathe", message="%(prog)s %(version)s")
 def main() -> None:

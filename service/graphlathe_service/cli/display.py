@@ -35,8 +35,26 @@ def show_report(report: Report, target: Path) -> None:
         f"{printable(str(target))}: {before.ops:,} -> {after.ops:,} ops, {before.bytes:,} -> {after.bytes:,} bytes, "
         f"validation {validation.status}"
     )
+    if (precision := report.precision) and precision.error is not None:
+        click.echo(
+            f"precision: {precision.converted} nodes converted, {len(precision.kept)} kept, error {precision.error:.2g}"
+        )
+    if speed := report.speed:
+        change = "a tie, within the noise" if speed.verdict == "tie" else speed.verdict
+        low, high = speed.speedup_range
+        times = f"{speed.before_ms:.4g} -> {speed.after_ms:.4g} ms"
+        click.echo(f"speed: {times}, {speed.speedup:.2f}x ({low:.2f} to {high:.2f}), {change}")
+    difference, chosen = validation.first_difference, [v for v in speed.variants if v.chosen] if speed else []
     remarks = {
         validation.status: [validation.reason] if validation.reason else [],
+        "first difference": [f"{difference.value!r} from {difference.node}: {difference.mismatch}"]
+        if difference
+        else [],
+        "warning": [speed.warning] if speed and speed.warning else [],
+        "tuned": [
+            " ".join([*(f"--enable {n}" for n in v.enable), *(f"--skip {n}" for n in v.skip)]) or "the defaults win"
+            for v in chosen
+        ],
         "dropped rule": validation.dropped_rules,
         "assumed": validation.assumptions,
         "hint": report.hints,

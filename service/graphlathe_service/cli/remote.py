@@ -16,7 +16,7 @@ from rich.markup import escape
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from graphlathe.errors import GraphlatheError, InvalidOption, ValidationFailed
-from graphlathe.options import SplitOptions
+from graphlathe.options import CompareOptions, SplitOptions
 from graphlathe.report import Report, ResultFile
 from graphlathe.task import Task
 from graphlathe_service.cli.display import printable
@@ -33,7 +33,7 @@ class _Retry(Exception):
         self.seconds = seconds
 
 
-def run_remotely(task: Task, server: str) -> Report:
+def run_remotely(task: Task, server: str, comparing: CompareOptions | None) -> Report:
     """As `pipeline.run` does, this leaves the report's files in the task's folder."""
     if task.custom_op_library:
         raise InvalidOption("--custom-op-library does not work with --server")
@@ -50,7 +50,7 @@ def run_remotely(task: Task, server: str) -> Report:
         raise InvalidOption(f"--server: {error}") from None
     with client, Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
         remote = _Remote(client, bars)
-        job = remote.patiently(lambda: remote.submit(task))
+        job = remote.patiently(lambda: remote.submit(task, comparing))
         try:
             report = remote.wait(job)
             for file in report.files:
@@ -90,14 +90,19 @@ class _Remote:
         finally:
             self.bars.remove_task(identifier)
 
-    def submit(self, task: Task) -> str:
-        uploads = [("model", "model", task.source), *(("samples", path.name, path) for path in task.samples)]
+    def submit(self, task: Task, comparing: CompareOptions | None) -> str:
+        uploads = [("model", task.source.name, task.source), *(("samples", path.name, path) for path in task.samples)]
         uploads += [("rules", path.name, path) for path in task.rules]
         uploads += [("data", location, task.source.parent / location) for location in _data_files(task.source)]
+        if other := task.other:
+            uploads += [
+                ("other", other.name, other),
+                *(("other_data", n, other.parent / n) for n in _data_files(other)),
+            ]
         with ExitStack() as stack:
-            files: list[Any] = [("options", (None, task.options.model_dump_json(exclude_unset=True)))]
+            files: list[Any] = [("options", (None, (comparing or task.options).model_dump_json(exclude_unset=True)))]
             files += [(part, (name, stack.enter_context(path.open("rb")))) for part, name, path in uploads]
-            route = "split" if isinstance(task.options, SplitOptions) else "optimize"
+            route = "compare" if comparing else "split" if isinstance(task.options, SplitOptions) else "optimize"
             request = self.client.build_request("POST", route, files=files, headers={"Prefer": "respond-async"})
             bar = stack.enter_context(self.bar("upload", int(request.headers["content-length"])))
 

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import click
 
 from graphlathe.errors import GraphlatheError, InvalidOption, ValidationFailed
-from graphlathe.options import Options
+from graphlathe.options import CompareOptions, Options
 from graphlathe.report import Report
 from graphlathe.task import Task
 from graphlathe_service.cli import display
@@ -63,7 +63,7 @@ class Invocation:
         """Takes out of `flags` all that is not an option."""
         return cls(**{field.name: flags.pop(field.name) for field in fields(cls)})
 
-    def check_paths(self, target: Path) -> None:
+    def check_paths(self, target: Path | None) -> None:
         report_path = self.report_path
         if not self.source.is_file():
             raise click.UsageError(f"SOURCE {str(self.source)!r} is not a regular file")
@@ -72,7 +72,7 @@ class Invocation:
                 raise click.UsageError(f"cannot write {str(path)!r}: its folder is missing or read-only")
         if report_path and report_path.suffix not in (".json", ".html"):
             raise click.UsageError(f"--report {str(report_path)!r} should end in .json or .html")
-        if report_path and report_path.resolve() in (self.source.resolve(), target.resolve()):
+        if report_path and report_path.resolve() in (self.source.resolve(), target and target.resolve()):
             raise click.UsageError(f"--report {str(report_path)!r} would overwrite the model")
 
     def sources(self) -> "Sources":
@@ -83,28 +83,36 @@ class Invocation:
     @contextmanager
     def staged(self, options: Options, beside: Path) -> Iterator[tuple[Report, list[Path]]]:
         """Run the job in a hidden folder next to its destination, so that publishing is a rename."""
+        with TemporaryDirectory(prefix=".graphlathe-", dir=beside) as name:
+            report = self.run(options, Path(name))
+            yield report, [Path(name, file.name) for file in report.files]
+
+    def run(
+        self, options: Options, folder: Path, other: Path | None = None, comparing: CompareOptions | None = None
+    ) -> Report:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the folder is removed
         if self.report_path and self.report_path.exists():
-            self.sources().protect(self.report_path.resolve(), "choose another name for the report")
-        with TemporaryDirectory(prefix=".graphlathe-", dir=beside) as name:
-            task = Task(
-                source=self.source,
-                folder=Path(name),
-                options=options,
-                samples=self.samples,
-                rules=self.rules,
-                trusted=True,
-                custom_op_library=self.custom_op_library,
-                needs_digests=self.report_path is not None,
-                may_fork=True,
-            )
-            try:
-                report = _run_on(self.server, task) if self.server else _run(task)
-            except ValidationFailed as error:
-                self._save(error.report)
-                raise
-            self._save(report)
-            yield report, [task.folder / file.name for file in report.files]
+            for sources in (self.sources(), *([replace(self, source=other).sources()] if other else [])):
+                sources.protect(self.report_path.resolve(), "choose another name for the report")
+        task = Task(
+            source=self.source,
+            folder=folder,
+            options=options,
+            samples=self.samples,
+            rules=self.rules,
+            other=other,
+            trusted=True,
+            custom_op_library=self.custom_op_library,
+            needs_digests=self.report_path is not None,
+            may_fork=True,
+        )
+        try:
+            report = _run_on(self.server, task, comparing) if self.server else _run(task, comparing)
+        except ValidationFailed as error:
+            self._save(error.report)
+            raise
+        self._save(report)
+        return report
 
     def _save(self, report: Report) -> None:
         if self.report_path and self.report_path.suffix == ".html":
@@ -125,16 +133,16 @@ def exit_codes() -> Iterator[None]:
         raise click.ClickException(display.printable(str(error))) from None
 
 
-def _run_on(server: str, task: Task) -> Report:
+def _run_on(server: str, task: Task, comparing: CompareOptions | None) -> Report:
     from graphlathe_service.cli.remote import run_remotely
 
-    return run_remotely(task, server)
+    return run_remotely(task, server, comparing)
 
 
-def _run(task: Task) -> Report:
+def _run(task: Task, comparing: CompareOptions | None) -> Report:
     with display.progress() as note_progress:
         gc.disable()  # imports and graphs make many objects and little garbage, and this process is ours
         from graphlathe import pipeline
 
         atexit.register(gc.freeze)  # or else the interpreter scans it all once more on its way out
-        return pipeline.run(task, note_progress)
+        return pipeline.compare(task, comparing, note_progress) if comparing else pipeline.run(task, note_progress)

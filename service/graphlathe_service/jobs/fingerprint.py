@@ -27,7 +27,12 @@ class Fingerprint:
 
     def key(self, job: Job, versions: dict[str, str]) -> str:
         digests = sorted((self._role(Path(path)), digest.hexdigest()) for path, digest in self._hashes.items())
-        return hashlib.sha256(json.dumps([digests, job.command, job.options, versions]).encode()).hexdigest()
+        names = sorted(item for item in self.labels.items() if item[0].startswith("samples"))  # the report has them
+        return hashlib.sha256(json.dumps([digests, job.command, job.options, versions, names]).encode()).hexdigest()
 
     def _role(self, path: Path) -> str:
-        return "model" if path == self._folder.model else str(path.relative_to(self._folder.uploads))
+        return (
+            path.parent.name
+            if path in (self._folder.model, self._folder.other)
+            else str(path.relative_to(self._folder.uploads))
+        )

@@ -10,12 +10,17 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from graphlathe.options import BaseOptions, InspectOptions, Options, SplitOptions
+from graphlathe.options import BaseOptions, CompareOptions, InspectOptions, Options, SplitOptions
 from graphlathe.report import Inspection, Report
 from graphlathe_service.problems import Problem
 
-Command = Literal["optimize", "split", "inspect"]
-OPTIONS: dict[Command, type[BaseOptions]] = {"optimize": Options, "split": SplitOptions, "inspect": InspectOptions}
+Command = Literal["optimize", "split", "inspect", "compare"]
+OPTIONS: dict[Command, type[BaseOptions]] = {
+    "optimize": Options,
+    "split": SplitOptions,
+    "inspect": InspectOptions,
+    "compare": CompareOptions,
+}
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Outcome = Report | Inspection | Problem
 
@@ -77,6 +82,10 @@ class JobFolder:
         return self.uploads / "model" / self.id
 
     @property
+    def other(self) -> Path:
+        return self.uploads / "other" / self.id
+
+    @property
     def samples(self) -> Path:
         return self.uploads / "samples"
 
@@ -90,7 +99,7 @@ class JobFolder:
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700)
-        for folder in (self.model.parent, self.samples, self.rules, self.results):
+        for folder in (self.model.parent, self.other.parent, self.samples, self.rules, self.results):
             folder.mkdir(parents=True)
 
     def load(self) -> Job | None:

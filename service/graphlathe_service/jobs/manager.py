@@ -46,7 +46,7 @@ class JobManager:
                 fingerprint = Fingerprint(folder, is_needed=self.settings.cache and command != "inspect")
                 options = (await receive(folder, fingerprint)).model_dump(mode="json", exclude_unset=True)
                 job = Job(id=folder.id, command=command, options=options, labels=fingerprint.labels)
-                if fingerprint.is_needed:
+                if fingerprint.is_needed and not (options.get("measure") or options.get("tune")):  # times go stale
                     job.cache_key = fingerprint.key(job, self.library.versions)
                     if copy := await asyncio.to_thread(self._from_cache, job, job.cache_key):
                         self._announce(copy)
@@ -106,7 +106,12 @@ class JobManager:
         # During an upgrade, the worker may have had other versions than the key names.
         if not (original and original.report and original.report.versions == self.library.versions):
             return None
-        copy = job.ended("succeeded", report=original.report.model_copy(update={"id": job.id, "cached": True}))
+        copy = job.ended(
+            "succeeded",
+            report=original.report.model_copy(
+                update={"id": job.id, "cached": True, "source": job.labels.get(f"model/{job.id}")}
+            ),
+        )
         try:
             self.store.add_copy(copy, original)
         except FileNotFoundError:

@@ -3,7 +3,8 @@
 import logging
 from pathlib import Path
 
-from graphlathe.options import InspectOptions, Options
+from graphlathe.errors import InvalidModel
+from graphlathe.options import CompareOptions, InspectOptions, Options
 from graphlathe.task import Limits, Task
 from graphlathe_service.jobs.job import OPTIONS, Job, JobFolder, Outcome
 from graphlathe_service.jobs.runner import Library
@@ -45,10 +46,15 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         may_fork=True,
         samples=_numbered(folder.samples),
         rules=_numbered(folder.rules),
-        labels={folder.uploads / path: label for path, label in job.labels.items()},
+        labels={folder.model: ""} | {folder.uploads / path: label for path, label in job.labels.items()},
+        other=folder.other,
     )
     if isinstance(options, InspectOptions):
         return {"inspection": pipeline.inspect(task, options)}
+    if isinstance(options, CompareOptions):
+        if not folder.other.exists():
+            raise InvalidModel("the part 'other' is missing or empty; a comparison takes two models")
+        return {"report": pipeline.compare(task, options, folder.note_progress)}
     return {"report": pipeline.run(task, folder.note_progress)}
 
 

@@ -13,7 +13,7 @@ from graphlathe_service.jobs.fingerprint import Fingerprint
 from graphlathe_service.jobs.job import JobFolder
 from graphlathe_service.problems import refusal
 
-PARTS = ("model", "data", "samples", "rules", "options")
+PARTS = ("model", "data", "samples", "rules", "options", "other", "other_data")
 _MAX_FILES = 50_000
 _MAX_OPTIONS_BYTES = 1 << 20
 _MAX_PATH_BYTES = 255
@@ -117,18 +117,21 @@ class MultipartUpload:
         self._counts[self._part] += 1
         if self._counts.total() > _MAX_FILES:
             raise refusal("too-large", f"the upload has more than {_MAX_FILES} parts")
-        if self._part in ("model", "options") and self._counts[self._part] > 1:
+        if self._part in ("model", "other", "options") and self._counts[self._part] > 1:
             raise refusal("bad-request", f"the part {self._part!r} is given twice")
         match self._part:
             case "model":
                 self._file = self._folder.model.open("xb")
-            case "data":
-                self._file = _create_data_file(self._folder.model.parent, self._filename)
+            case "other":
+                self._file = self._folder.other.open("xb")
+            case "data" | "other_data":
+                beside = self._folder.model if self._part == "data" else self._folder.other
+                self._file = _create_data_file(beside.parent, self._filename)
             case "samples":
                 self._file = (self._folder.samples / f"{self._counts['samples']}.npz").open("xb")
             case "rules":
                 self._file = (self._folder.rules / str(self._counts["rules"])).open("xb")
-        if self._file and self._part != "data" and self._filename:
+        if self._file and not self._part.endswith("data") and self._filename:
             self._fingerprint.label(self._file, self._filename[:_MAX_PATH_BYTES])
 
 

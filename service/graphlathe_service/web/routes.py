@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import BaseModel
 
-from graphlathe.options import InspectOptions, Options, SplitOptions
+from graphlathe.options import CompareOptions, InspectOptions, Options, SplitOptions
 from graphlathe.report import Inspection, RuleInfo
 from graphlathe_service.html_report import HTML_HEADERS, job_page
 from graphlathe_service.jobs.endings import ABANDONED
@@ -60,6 +60,18 @@ async def split(request: Request, jobs: Jobs) -> Response:
     return await _rewrite("split", request, jobs)
 
 
+@router.post(
+    "/compare",
+    tags=["Models"],
+    response_class=Response,
+    responses=schema.COMPARE_RESPONSES,
+    openapi_extra=schema.job_request(CompareOptions),
+)
+async def compare(request: Request, jobs: Jobs) -> Response:
+    """Validate the parts `model` and `other` against each other. If they disagree, `validation.status` is `failed`."""
+    return await _rewrite("compare", request, jobs)
+
+
 @router.post("/inspect", tags=["Models"], openapi_extra=schema.job_request(InspectOptions))
 async def inspect(request: Request, jobs: Jobs) -> Inspection:
     """A model's inputs, outputs, opsets, op counts and size. `search` finds the names of values to cut at."""
@@ -76,7 +88,7 @@ async def _rewrite(command: Command, request: Request, jobs: JobManager) -> Resp
     if prefers_async(_header(request, "prefer")):
         job, _ = await _submit(command, request, jobs)
         return accepted_reply(job)
-    form = choose_form(_header(request, "accept"))
+    form = Form.REPORT if command == "compare" else choose_form(_header(request, "accept"))
     job, query = await _submit(command, request, jobs)
     job = await _outcome(job, request, jobs)
     return await asyncio.to_thread(outcome_reply, jobs.store, job, form, query.inline)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphlathe.options import BaseOptions, InspectOptions
+from graphlathe.options import BaseOptions, CompareOptions, InspectOptions
 from graphlathe_service.option_fields import OptionField, option_fields
 from graphlathe_service.web.accept import Form
 from graphlathe_service.web.errors import PROBLEM_JSON
@@ -67,6 +67,10 @@ SPLIT_RESPONSES: Responses = OUTCOME_RESPONSES | {
     }
 }
 
+COMPARE_RESPONSES: Responses = OUTCOME_RESPONSES | {
+    200: {"description": "The report.", "content": {Form.REPORT.value: OUTCOME_RESPONSES[200]["content"][Form.REPORT]}}
+}
+
 _INLINE = {
     "name": "inline",
     "in": "query",
@@ -103,6 +107,15 @@ def job_request(model: type[BaseOptions]) -> Json:
     }
     if model is InspectOptions:
         del form["properties"]["samples"], form["properties"]["rules"]
+    elif model is CompareOptions:
+        del form["properties"]["rules"], content["application/octet-stream"]
+        other = {
+            "other": _FILE | {"description": "The second model."},
+            "other_data": _files("Its external-data files."),
+        }
+        form["properties"] = {"model": form["properties"]["model"]} | other | form["properties"]
+        form["required"].append("other")
+        parameters.append(_PREFER)
     else:
         parameters += [_INLINE, _PREFER]
     return {"parameters": parameters, "requestBody": {"required": True, "content": content}}

@@ -1,0 +1,91 @@
+"""Timing a result, and searching for the variant of it that is fastest on this machine."""
+
+import time
+from typing import NamedTuple
+
+from graphlathe.formats.source import as_onnx_file
+from graphlathe.pipeline.attempt import Outcome, attempt
+from graphlathe.pipeline.job import Job
+from graphlathe.report import Speed, Variant
+from graphlathe.rewrite.driver import FaultyRules
+from graphlathe.runtime import RunFailed
+from graphlathe.validation import timing
+from graphlathe.validation.runner import Runnable
+
+
+class _Change(NamedTuple):
+    ops: set[str]
+    """It is only tried on a model with one of these."""
+    enable: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+
+
+_CHANGES = (
+    _Change({"Conv"}, enable=("conv_as_2d", "stay_in_2d")),
+    _Change({"ConvTranspose"}, enable=("conv_transpose_as_conv",)),
+    _Change({"MatMul"}, skip=("merge_projections",)),
+    _Change({"MatMul"}, enable=("merge_projection_pairs",)),
+    _Change({"Attention"}, skip=("fuse_attention",)),
+)
+"""Each wins on some models or CPUs, and loses on others."""
+_RESERVE = 3
+"""Trying a change, validating it and timing the winner must all still fit within the time limit."""
+
+
+def _runnable(job: Job, outcome: Outcome) -> Runnable:
+    return job.validator.as_result(as_onnx_file(outcome.path, job.scratch), outcome.contract)
+
+
+def fastest_variant(job: Job, plain: Outcome) -> tuple[Outcome, list[Variant]]:
+    """Each change is tried on top of the best so far, and kept if it is faster beyond the noise and validates."""
+    best, threads, longest = plain, plain.plan.options.threads, sum(job.stage.seconds.values())
+    variants = [chosen := _variant(plain, 1.0)]
+    if not job.validator.trials or plain.rewritten.prepared.effects:
+        return plain, []
+    for change in _CHANGES:
+        if change.ops.isdisjoint(best.output.summary.op_types) or time.monotonic() + _RESERVE * longest > job.deadline:
+            continue
+        start, options = time.monotonic(), best.plan.options
+        plan = best.plan.changed(enable=[*options.enable, *change.enable], skip=[*options.skip, *change.skip])
+        if not (set(change.skip) & best.fired or plan.enabled - best.plan.enabled):
+            continue
+        job.stage.progress(f"tune {' '.join((*change.enable, *change.skip))}")
+        try:
+            candidate = attempt(job, plan, validates=False)
+            if candidate.fired == best.fired:
+                candidate.discard()
+                continue
+            sessions = [_runnable(job, each).open_for_timing(threads) for each in (best, candidate)]
+            speed = timing.race(sessions[0], sessions[1], job.validator.typical_feed, threads)
+        except (FaultyRules, RunFailed):
+            continue
+        del sessions
+        candidate.discard()
+        variants.append(_variant(candidate, chosen.speedup * speed.speedup))
+        if speed.verdict == "faster" and (checked := attempt(job, plan)).is_right:
+            checked.validation.dropped_rules = best.validation.dropped_rules
+            best.discard()
+            best, chosen = checked, variants[-1]
+        longest = max(longest, time.monotonic() - start)
+    chosen.chosen = True
+    return best, variants
+
+
+def _variant(outcome: Outcome, speedup: float) -> Variant:
+    options = outcome.plan.options
+    return Variant(enable=options.enable, skip=[*options.skip, *sorted(outcome.plan.dropped)], speedup=speedup)
+
+
+def speed_of(job: Job, outcome: Outcome) -> Speed | str:
+    """Or why the models cannot be timed."""
+    validator = job.validator
+    if validator.obstacle or validator.cut_inputs or outcome.rewritten.prepared.effects:
+        return validator.obstacle or "a stateful model, or one that is cut at its inputs, has no original to race"
+    job.stage.progress("measure")
+    try:
+        result = _runnable(job, outcome)
+        return timing.measure(
+            validator.original, result, validator.typical_feed, outcome.plan.options.threads, job.scratch
+        )
+    except RunFailed as error:
+        return str(error)

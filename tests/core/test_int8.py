@@ -1,0 +1,119 @@
+"""int8 within an error budget."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import graphlathe
+from graphlathe.transforms.quantization.weights import quantize_rows
+from graphs import model, ops, optimize, parse, session
+from loops import branch
+
+MLP = "Tanh(Tanh(x @ (rand(64, 64) / 8) + rand(64)) @ (rand(64, 64) / 8)) @ (rand(64, 64) / 8)"
+CNN = """
+    conv = lambda v: Conv(v, rand(16, 16, 3, 3) / 12, rand(16) / 4, pads=[1] * 4)
+    h = Relu(conv(x))
+    GlobalAveragePool(Relu(conv(MaxPool(h + conv(h), kernel_shape=[2, 2]))))
+"""
+ROWS, IMAGE = "float[N,64]", "float[N,16,8,8]"
+
+
+def samples(*shape, count=6, seed=0):
+    random = np.random.default_rng(seed)
+    return [{"x": random.standard_normal(shape, np.float32)} for _ in range(count)]
+
+
+def to_int8(proto, **options):
+    return optimize(proto, precision="int8", validation="auto", **options)
+
+
+def error(before, after, feeds):
+    runner = onnxruntime.InferenceSession(after.SerializeToString())
+    want, got = (np.concatenate([each.run(None, f)[0] for f in feeds]) for each in (session(before), runner))
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+def kernels(proto, folder):
+    """The ops that onnxruntime makes of a model."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "kernels.onnx")
+    onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    return ops(onnx.load(folder / "kernels.onnx")).split()
+
+
+def test_products_become_integer_kernels_in_standard_ops(tmp_path):
+    proto = model(MLP, x=ROWS)
+    after, report = to_int8(proto, samples=samples(16, 64))
+    assert {node.domain for node in after.graph.node} == {""}
+    assert kernels(after, tmp_path).count("DynamicQuantizeMatMul") == report.precision.converted == 3
+    assert report.after.bytes < report.before.bytes / 3
+    assert error(proto, after, samples(16, 64, seed=1)) == pytest.approx(report.precision.error, rel=0.3)
+    assert "4 samples calibrated int8, and 2 others checked it" in report.validation.assumptions
+
+
+def test_convs_become_integer_kernels(tmp_path):
+    proto = model(CNN, x=IMAGE)
+    after, _ = to_int8(proto, samples=samples(2, 16, 8, 8))
+    made = kernels(after, tmp_path)
+    assert (made.count("QLinearConv"), made.count("QuantizeLinear")) == (3, 1)
+    assert error(proto, after, samples(2, 16, 8, 8, seed=1)) < 0.05
+
+
+def test_tables_shrink():
+    proto = model("Gather(rand(500, 64), x)", x="int64[N]")
+    after, report = to_int8(proto)
+    assert report.after.bytes < report.before.bytes / 3
+    assert error(proto, after, [{"x": np.arange(500)}]) < 0.01
+
+
+def test_the_layer_that_costs_most_stays_in_float():
+    code = "Tanh(Sin(x @ rand(64, 64) * 3.0) @ (rand(64, 64) / 8)) @ (rand(64, 64) / 8)"
+    proto = model(code, x=ROWS)
+    after, report = to_int8(proto, samples=samples(16, 64))
+    [kept] = report.precision.kept
+    assert ("would cost an error" in kept.reason, report.precision.converted, ops(after).split()[0]) == (
+        True,
+        2,
+        "MatMul",
+    )
+    assert max(report.precision.layers, key=lambda layer: layer.error).node == kept.node
+    assert error(proto, after, samples(16, 64, seed=1)) < 0.05
+
+
+def test_keep_precision_overrides_the_search():
+    proto = model(MLP, x=ROWS)
+    proto.graph.node[-1].name = "head/MatMul"
+    _, report = to_int8(proto, samples=samples(16, 64), keep_precision=["head/*", "tail"])
+    assert [(kept.node, kept.reason) for kept in report.precision.kept] == [("head/MatMul", "keep_precision names it")]
+    assert "keep_precision=tail matches no node of the optimized model" in report.hints
+
+
+def test_a_budget_that_nothing_meets_is_refused():
+    with pytest.raises(graphlathe.ValidationFailed, match="no layer can be in int8 within max_error=0.0001"):
+        to_int8(model(MLP, x=ROWS), samples=samples(16, 64), max_error=1e-4)
+
+
+def test_without_samples_convs_stay_and_the_report_says_what_the_error_is_worth():
+    _, report = to_int8(model("Flatten(Conv(x, rand(2, 16, 3, 3))) @ rand(72, 64)", x=IMAGE))
+    assert (report.precision.converted, len(report.precision.kept)) == (1, 1)
+    assert any("tells little" in note for note in report.validation.assumptions)
+
+
+def test_layers_inside_branches_are_converted():
+    text = f"(float[N,64] x, bool flag) => (float[N,64] y) {{ y = {branch('flag', 'r = MatMul(x, w)', 'r = Abs(x)')} }}"
+    after, _ = to_int8(parse(text, w=np.random.default_rng(0).standard_normal((64, 64), np.float32)))
+    assert "MatMulInteger" in ops(after)
+
+
+@pytest.mark.parametrize("options", [{"validation": "off"}, {"opset": 10}])
+def test_what_int8_needs_is_named(options):
+    with pytest.raises(graphlathe.InvalidOption, match="precision=int8"):
+        graphlathe.optimize(model(MLP, 13, x=ROWS), precision="int8", **options)
+
+
+def test_no_two_neighbouring_products_can_saturate_16_bits():
+    weights = np.random.default_rng(0).uniform(0.5, 1, (200, 65)).astype("f") * np.float32([1, -1]).repeat(100)[:, None]
+    integers = quantize_rows(weights)[0].astype(int)
+    assert 255 * np.abs(integers[:, 1:] + integers[:, :-1]).max() < 2**15
