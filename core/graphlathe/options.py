@@ -152,8 +152,12 @@ class Options(BaseOptions):
         default="inline", description="Inline model-local functions, or keep them and optimize them in place."
     )
     opset: int | None = Field(
-        default=None, ge=7, description="Convert to this opset first, which unlocks its composite ops."
+        default=None, ge=7, description="Convert to this opset. A newer one unlocks its composite ops."
     )
+    target: Literal["portable", "onnxruntime"] = Field(
+        default="portable", description="portable makes standard ops only; onnxruntime also that runtime's fused ops."
+    )
+    avoid: RuleNames = Field(default=[], description="Op types that the result must not contain. They are spelled out.")
     precision: Literal["fp16", "fp32", "int8"] | None = Field(
         default=None,
         description="Convert weights and arithmetic to this precision. Inputs and outputs keep their types.",

@@ -91,7 +91,7 @@ def test_keep_precision_overrides_the_search():
 
 
 def test_a_budget_that_nothing_meets_is_refused():
-    with pytest.raises(graphlathe.ValidationFailed, match="no layer can be in int8 within max_error=0.0001"):
+    with pytest.raises(graphlathe.ValidationFailed, match=r"no layer can be in int8 within max_error=0\.0001"):
         to_int8(model(MLP, x=ROWS), samples=samples(16, 64), max_error=1e-4)
 
 

@@ -41,8 +41,11 @@ def fault_in(proto, counts=None):
     try:
         if proto.doc_string == WITH_TUPLES:
             after, report = optimize(through_tuples(proto), effects="lower")
-        else:
-            after, report = optimize(proto, **options)
+        else:  # float16 promises only the ranges that it has seen
+            samples = [feed for feed, _ in runs if _is_finite(feed)] if "precision" in options else []
+            after, report = optimize(proto, samples=samples, **options)
+        if {node.domain for node in after.graph.node} - {node.domain for node in proto.graph.node} - {"", "local"}:
+            return "the default target has made an op that is not standard"
         onnx.checker.check_model(after, full_check=True)
         rules = fired(report) & {info.name for info in list_rules()}
         tolerance = tolerance_for(proto, rules, options)
@@ -71,7 +74,11 @@ def fault_in(proto, counts=None):
 def _is_promised(feed, rules, tolerance):
     if "fuse_attention" in rules and not all(array.size for array in feed.values()):
         return False  # the one exception to law 7
-    return tolerance < ROUNDING or all(np.isfinite(a).all() for a in feed.values() if a.dtype.kind == "f")
+    return tolerance < ROUNDING or _is_finite(feed)
+
+
+def _is_finite(feed):
+    return all(np.isfinite(array).all() for array in feed.values() if array.dtype.kind == "f")
 
 
 def _agrees(want, got, tolerance, spread):

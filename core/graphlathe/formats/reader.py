@@ -4,9 +4,19 @@ from __future__ import annotations
 
 import graphlib
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-from onnx import IR_VERSION, AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, ValueInfoProto
+from onnx import (
+    IR_VERSION,
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    ValueInfoProto,
+)
 from onnx.defs import onnx_opset_version
 
 from graphlathe.errors import InvalidModel
@@ -42,6 +52,12 @@ def read_model(skeleton: Skeleton) -> Model:
     model = Model(proto, graph, functions, proto.ir_version)
     _refuse_recursion(model)
     return model
+
+
+def read_function(proto: FunctionProto, folder: Path) -> Graph:
+    """A function that is in no model, such as the one by which ONNX defines an op."""
+    skeleton = Skeleton(ModelProto(ir_version=IR_VERSION), folder / "function", folder, trusted=False)
+    return _GraphReader(skeleton, Graph(_opsets(proto.opset_import), proto)).read_function(proto)
 
 
 def _require_text(*names: str | bytes) -> None:

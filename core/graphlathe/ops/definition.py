@@ -38,6 +38,8 @@ class Op:
     """Given its result's shape: the dims at whose being 0 it fails."""
     rounded_inputs: Sequence[int] = ()
     """The inputs that it rounds to find a place or a size."""
+    coordinates: Sequence[int] = ()
+    """The inputs that name places in an image."""
     divisors: Sequence[int] = ()
     """The inputs in which it tells 0 from -0."""
     caches: Sequence[int] = ()

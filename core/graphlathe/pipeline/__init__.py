@@ -48,19 +48,22 @@ def run(task: Task, progress: Progress = lambda stage: None) -> Report:
 def _best_result(job: Job) -> tuple[Outcome, list[Variant]]:
     """The searches that few requests need are imported late, since start-up time counts."""
     options, variants = job.plan.options, list[Variant]()
-    is_searched = options.precision == "int8"
-    if is_searched and job.original.prepared(options).effects and options.effects != "lower":
-        raise InvalidOption("precision=int8 needs effects=lower on a stateful model")
+    is_searched = options.precision in ("fp16", "int8") and job.reference is not None
+    if is_searched and job.reference and job.reference.effects and options.effects != "lower":
+        if options.precision == "int8":
+            raise InvalidOption("precision=int8 needs effects=lower on a stateful model")
+        is_searched = False
     outcome = right_result(job, job.plan.in_full_precision() if is_searched else job.plan)
     if options.tune and outcome.is_right:
         from graphlathe.pipeline.tuning import fastest_variant
 
         outcome, variants = fastest_variant(job, outcome)
     if is_searched and outcome.is_right:
+        from graphlathe.pipeline.float16 import in_half_precision
         from graphlathe.pipeline.int8 import within_error
 
         base, plan = outcome, job.plan.without(outcome.plan.dropped)
-        outcome = within_error(job, plan, base)
+        outcome = (within_error if options.precision == "int8" else in_half_precision)(job, plan, base)
         outcome.validation.dropped_rules = base.validation.dropped_rules
         outcome.validation.reason = outcome.validation.reason or base.validation.reason
     return outcome, variants

@@ -21,6 +21,7 @@ from graphlathe.rewrite.entry import Entry
 from graphlathe.rewrite.insertion import FOLD, LIFT, MERGE_BROADCASTS, SWAP_CAST
 from graphlathe.rewrite.rule import RuleSet
 from graphlathe.targets import TARGETS
+from graphlathe.transforms.opset import DETOUR
 
 _PASSES = (
     REPLAY,
@@ -44,7 +45,7 @@ def generic_rules() -> RuleSet:
 
 def entries() -> list[Entry]:
     fusions = [rule for target in TARGETS.values() for rule in target.fusions]
-    return [*_INSERT_TIME, *generic_rules(), *fusions, *_PASSES, DECLARE_SHAPES, SPELL_APART, *steps.ENTRIES]
+    return [*_INSERT_TIME, *generic_rules(), *fusions, DETOUR, *_PASSES, DECLARE_SHAPES, SPELL_APART, *steps.ENTRIES]
 
 
 def named(names: Iterable[str], known: Sequence[Entry]) -> set[str]:

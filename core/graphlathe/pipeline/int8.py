@@ -8,7 +8,6 @@ finds how many of them it takes.
 import bisect
 import math
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 
@@ -81,6 +80,9 @@ class _Search:
         self.held_out = samples[len(samples) - max(1, len(samples) // 3) :] if self.is_calibrated else []
         seen = [index for index in samples if index not in self.held_out] if self.is_calibrated else [0]
         self.feeds = [self.validator.feed_of(self.validator.trials[index]) for index in seen]
+        self.headroom = 1 / (1 + 1 / math.sqrt(len(self.validator.trials)))
+        """The share of the budget to aim at. The fewer the samples, the further later inputs can be from them."""
+        self.errors: dict[frozenset[tuple[int, int]], float] = {}
         self.ranges: dict[str, tuple[float, float]] = {}
         self.layers = [
             _Layer(index, node, reason=self._obstacle(node)) for index, node in enumerate(layers_of(self.model))
@@ -175,7 +177,19 @@ class _Search:
                 forms.pop(layer.index, None)
         return Quantization(forms, self.ranges, self.plan.options.max_error, self.held_out)
 
+    def fewest_steps(self, aim: float) -> dict[int, int] | None:
+        """The levels that keep within an error, or None if that leaves no layer in int8."""
+        steps = self.ranked_steps()
+        count = bisect.bisect_left(range(len(steps)), True, key=lambda n: self.error(dict(steps[:n])) <= aim)
+        levels = dict(steps[:count])
+        return levels if self.quantization(levels).forms else None
+
     def error(self, levels: dict[int, int]) -> float:
+        if (key := frozenset(levels.items())) not in self.errors:
+            self.errors[key] = self._measured_error(levels)
+        return self.errors[key]
+
+    def _measured_error(self, levels: dict[int, int]) -> float:
         self.job.stage.progress(f"try int8 with {len(levels)} layers refined")
         plan = replace(self.base.plan, quantization=self.quantization(levels))
         outcome = attempt(self.job, plan, base=self.base, validates=False)
@@ -220,18 +234,13 @@ def within_error(job: Job, plan: Plan, base: Outcome) -> Outcome:
     search, budget, levels = _Search(job, plan, base), plan.options.max_error, dict[int, int]()
     with job.stage("optimize"):
         search.calibrate()
-        if search.free and (fastest := search.error({})) > budget:
+        if search.free and search.error({}) > budget * search.headroom:
             search.probe()
-            steps = search.ranked_steps()
-            error_after = cache(lambda count: search.error(dict(steps[:count])))
-            levels = dict(
-                steps[: bisect.bisect_left(range(len(steps)), True, 1, key=lambda n: error_after(n) <= budget)]
-            )
-            if not search.quantization(levels).forms:
-                least = min(fastest, error_after(len(steps) - 1)) if len(steps) > 1 else fastest
-                return base.refused(
-                    f"no layer can be in int8 within max_error={budget:g}; the least error was {least:.3g}"
-                )
+            aims = (search.fewest_steps(aim) for aim in (budget * search.headroom, budget))
+            if (found := next((each for each in aims if each is not None), None)) is None:
+                least = f"the least error was {min(search.errors.values()):.3g}"
+                return base.refused(f"no layer can be in int8 within max_error={budget:g}; {least}")
+            levels = found
     quantization = search.quantization(levels)
     outcome = attempt(job, replace(plan, quantization=quantization), base=base)
     measured = outcome.contract.precision

@@ -16,19 +16,20 @@ from graphlathe.report import ResultFile, Validation
 from graphlathe.rewrite.rule import RuleSet
 from graphlathe.task import Task
 from graphlathe.transforms.contract import Contract
-from graphlathe.transforms.opset import check_opset
+from graphlathe.transforms.opset import check_opset, op_types_named
 
 if TYPE_CHECKING:
     from graphlathe.pipeline.reference import Reference
     from graphlathe.validation.validator import Validator
 
 _LARGEST_RULES_FILE = 1 << 20
+_SEARCH_SHARE = 0.5
 
 
 class Job:
     def __init__(self, task: Task, scratch: Scratch, stage: Stages) -> None:
         self.task, self.scratch, self.stage = task, scratch, stage
-        self.deadline = time.monotonic() + task.limits.job_time_limit
+        self._start = time.monotonic()
         self.plan = Plan(task.options, _read_rules(task))
         self.plan.named([*task.options.explain, *task.options.skip, *task.options.enable])  # refuse a typo at once
         if parts := getattr(task.options, "parts", None):
@@ -38,6 +39,8 @@ class Job:
             check_opset(task.options.opset, must_run=task.options.validation != "off")
         with stage("read"):
             self.original = Original(task, scratch)
+        avoided = op_types_named(task.options.avoid, self.original.summary.op_types)
+        self.plan = self.plan.changed(avoid=sorted(avoided))
         self.assumptions: list[str] = []
         self.reference: Reference | None = None
         if task.options.validation != "off":
@@ -56,6 +59,10 @@ class Job:
     def validator(self) -> "Validator":
         """It has inputs that the original takes, which timing needs even with validation off."""
         return (self.reference or self._make_reference()).validator
+
+    def is_short_of_time(self) -> bool:
+        """Whether a search should settle for what it has, so that the job ends within its limit."""
+        return time.monotonic() - self._start > self.task.limits.job_time_limit * _SEARCH_SHARE
 
     def write(
         self, layout: Layout, *, is_result: bool = False, needs_digests: bool = False

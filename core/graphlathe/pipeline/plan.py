@@ -1,7 +1,7 @@
 """From options to a list of steps."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -22,12 +22,25 @@ from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.emitter import MERGE_CONSTANTS
 from graphlathe.rewrite.entry import Entry
 from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rules import FAMILIES
 from graphlathe.targets import TARGETS
 from graphlathe.transforms import interface
 from graphlathe.transforms.contract import Contract
-from graphlathe.transforms.opset import CONVERT_OPSET, convert_opset
+from graphlathe.transforms.opset import (
+    AVOID_OPS,
+    CONVERT_OPSET,
+    DETOUR,
+    FUSION_OPSET,
+    check_avoided,
+    convert_opset,
+    lower_ir_version,
+    ops_missing_from,
+    take_detour,
+)
 from graphlathe.transforms.precision import CONVERT_PRECISION, convert_precision
 from graphlathe.transforms.quantization.emit import QUANTIZE, Quantization, quantize
+
+_FOLD_SHAPES = apply_everywhere("fold_shapes", FAMILIES["shapes"])
 
 
 @dataclass
@@ -49,6 +62,10 @@ class Plan:
     user_rules: RuleSet = field(default_factory=RuleSet)
     dropped: frozenset[str] = frozenset()
     quantization: Quantization | None = None
+    wide: Mapping[str, str] = field(default_factory=dict)
+    """For fp16: the values that validation saw out of its range, each with what it saw."""
+    pinned: frozenset[str] = frozenset()
+    """For fp16: the results of the nodes that a search has left in float32."""
 
     def changed(self, **options: Any) -> Self:
         return replace(self, options=self.options.model_copy(update=options))
@@ -76,12 +93,13 @@ class Plan:
         return frozenset(entry.name for entry in allowed) - left_out
 
     def context(self, prepared: Prepared, scratch: Scratch) -> Context:
-        options, model, target, enabled = self.options, prepared.model, TARGETS["portable"], self.enabled
+        options, model, target, enabled = self.options, prepared.model, TARGETS[self.options.target], self.enabled
         if any(target.overwrites_operands(node) for graph in model.graphs() for node in graph.nodes):
             enabled -= {MERGE_CONSTANTS.name, CSE.name, SHARE_WEIGHTS.name}
         trace: list[Firing] | None = [] if options.trace else None
+        avoid = frozenset(options.avoid)
         return Context(
-            model, scratch, prepared.inference, target, enabled, options.fold_limit, options.keep, trace=trace
+            model, scratch, prepared.inference, target, enabled, options.fold_limit, options.keep, avoid, trace=trace
         )
 
     def in_full_precision(self) -> Self:
@@ -102,30 +120,58 @@ class Plan:
             lowers=options.effects == "lower",
             trusts_names=options.trust_dim_names,
         )
-        converts = options.opset not in (None, prepared.model.graph.opset)
-        to_opset = partial(convert_opset, target=options.opset or 0, must_run=options.validation != "off")
-        to_precision = partial(convert_precision, precision=options.precision or "", contract=contract)
+        own, fusions = prepared.model.graph.opset, TARGETS[options.target].fusions.where(context.allows)
+        opset, fuses = options.opset or own, level == 2 and bool(fusions)
+        convert = partial(convert_opset, opset=opset, must_run=options.validation != "off")
+        to_opset, spell_out = Pass(CONVERT_OPSET, convert), Pass(AVOID_OPS, convert)
+        takes_detour = fuses and opset < FUSION_OPSET and context.allows(DETOUR) and own > 0
+        to_precision = partial(
+            convert_precision,
+            precision=options.precision or "",
+            keep=options.keep_precision,
+            wide=self.wide,
+            pinned=self.pinned,
+            contract=contract,
+        )
         users_rules = apply_everywhere("apply_user_rules", self.user_rules)
         to_int8 = partial(quantize, quantization=self.quantization, contract=contract) if self.quantization else None
         rewriting: list[tuple[object, Step]] = [
             (True, effects.open),
-            (level == 2 and (converts or self.user_rules), inline_everywhere),
-            (converts, Pass(CONVERT_OPSET, to_opset)),
+            (level == 2 and (opset != own or self.user_rules), inline_everywhere),
+            (level == 2 and opset > own, _FOLD_SHAPES),  # some ops convert only with constant parameters
+            (opset > own, to_opset),
             (level and self.user_rules, users_rules),  # once on the model as its author knows it
+            (takes_detour, Pass(DETOUR, take_detour)),
             (level == 1, remove_dead),
             (level == 1, replay),
-            (level == 2, optimizer),
+            (level == 2, _avoiding(ops_missing_from(opset), optimizer) if opset < own and not fuses else optimizer),
+            (fuses, apply_everywhere("fuse_for_target", fusions)),
+            (opset < own or takes_detour or options.avoid, to_opset if opset < own or takes_detour else spell_out),
+            (level == 2 and (opset < own or fuses or options.avoid), optimizer),
             (self.user_rules, users_rules),
         ]
         finishing: list[tuple[object, Step | None]] = [
             (options.precision in ("fp16", "fp32"), Pass(CONVERT_PRECISION, to_precision)),
             (True, Pass(QUANTIZE, to_int8) if to_int8 else None),
             (True, effects.close),
+            (options.avoid, spell_out),  # what the steps since have made
             (level, remove_dead),
+            (options.avoid, lambda _: check_avoided(context)),
+            (options.opset and opset <= own, lambda _: lower_ir_version(context.model)),
             (True, partial(_declare, contract=contract, infers=level != 0)),
         ]
         lines = finishing if earlier else [*rewriting, *finishing]
         return Program(context, optimizer, effects, contract, [step for is_wanted, step in lines if is_wanted and step])
+
+
+def _avoiding(ops: frozenset[str], step: Step) -> Step:
+    def run(manager: PassManager) -> None:
+        context = manager.context
+        before, context.avoid = context.avoid, context.avoid | ops
+        step(manager)
+        context.avoid = before
+
+    return run
 
 
 def _declare(manager: PassManager, contract: Contract, infers: bool) -> None:

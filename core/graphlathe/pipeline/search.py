@@ -48,11 +48,8 @@ def _mended(job: Job, failed: Outcome) -> Outcome:
         outcome.discard()
         return outcome.is_right, outcome.suspects
 
-    if plan.options.precision == "fp16" and trial(plan.changed(precision=None))[0]:
-        reason = failed.validation.reason or ""
-        cause = "is too coarse or too narrow" if " differs: " in reason else "does not work"
-        failed.validation.reason = f"fp16 {cause} for this model: {reason}"
-        return failed
+    if plan.options.precision == "fp16" and trial(plan.changed(precision=None))[0]:  # with effects, it is not searched
+        return failed.refused(f"fp16 does not work for this model: {failed.validation.reason}")
     rounding = frozenset(name for name in plan.enabled if not plan.entries[name].exact)
     dropped = failed.suspects and _rules_at_fault(lambda names: trial(plan.without(names)), failed.suspects, rounding)
     return _past_faulty_rules(job, plan.without(dropped), []) if dropped else failed

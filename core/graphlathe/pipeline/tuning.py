@@ -1,6 +1,5 @@
 """Timing a result, and searching for the variant of it that is fastest on this machine."""
 
-import time
 from typing import NamedTuple
 
 from graphlathe.formats.source import as_onnx_file
@@ -28,8 +27,6 @@ _CHANGES = (
     _Change({"Attention"}, skip=("fuse_attention",)),
 )
 """Each wins on some models or CPUs, and loses on others."""
-_RESERVE = 3
-"""Trying a change, validating it and timing the winner must all still fit within the time limit."""
 
 
 def _runnable(job: Job, outcome: Outcome) -> Runnable:
@@ -38,14 +35,14 @@ def _runnable(job: Job, outcome: Outcome) -> Runnable:
 
 def fastest_variant(job: Job, plain: Outcome) -> tuple[Outcome, list[Variant]]:
     """Each change is tried on top of the best so far, and kept if it is faster beyond the noise and validates."""
-    best, threads, longest = plain, plain.plan.options.threads, sum(job.stage.seconds.values())
+    best, threads = plain, plain.plan.options.threads
     variants = [chosen := _variant(plain, 1.0)]
     if not job.validator.trials or plain.rewritten.prepared.effects:
         return plain, []
     for change in _CHANGES:
-        if change.ops.isdisjoint(best.output.summary.op_types) or time.monotonic() + _RESERVE * longest > job.deadline:
+        if change.ops.isdisjoint(best.output.summary.op_types) or job.is_short_of_time():
             continue
-        start, options = time.monotonic(), best.plan.options
+        options = best.plan.options
         plan = best.plan.changed(enable=[*options.enable, *change.enable], skip=[*options.skip, *change.skip])
         if not (set(change.skip) & best.fired or plan.enabled - best.plan.enabled):
             continue
@@ -66,7 +63,6 @@ def fastest_variant(job: Job, plain: Outcome) -> tuple[Outcome, list[Variant]]:
             checked.validation.dropped_rules = best.validation.dropped_rules
             best.discard()
             best, chosen = checked, variants[-1]
-        longest = max(longest, time.monotonic() - start)
     chosen.chosen = True
     return best, variants
 

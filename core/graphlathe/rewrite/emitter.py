@@ -70,10 +70,13 @@ class Emitter(Editor, ABC):
         """A node's one output. A keyword becomes an attribute or an input, whichever the opset wants."""
         return self.multi(op, 1, *operands, **parameters)[0]
 
-    def multi(self, op: str, outputs: int, *operands: Operand, **parameters: Any) -> Sequence[Value]:
+    def multi(self, op: str, outputs: int | list[bool], *operands: Operand, **parameters: Any) -> Sequence[Value]:
+        """`outputs` is their number, or says of each whether it is present."""
         operator = self.operator(op)
         self.graph.opsets.setdefault(operator.domain, 1)
-        return self.insert(self._make(operator, operands, parameters, [True] * outputs))
+        return self.insert(
+            self._make(operator, operands, parameters, [True] * outputs if isinstance(outputs, int) else outputs)
+        )
 
     def like(self, node: Node, *operands: Operand, **parameters: Any) -> Value:
         """The node again, under its name, with its first inputs and some parameters changed."""

@@ -36,7 +36,7 @@ class _DryRun(Builder):
     def const(self, content: Any, dtype: int = 0) -> Value:
         raise _WouldFire
 
-    def multi(self, op: str, outputs: int, *operands: Any, **parameters: Any) -> Sequence[Value]:
+    def multi(self, op: str, outputs: int | list[bool], *operands: Any, **parameters: Any) -> Sequence[Value]:
         raise _WouldFire
 
     def remake(self, node: Node, *operands: Any, **parameters: Any) -> Sequence[Value]:

@@ -1,5 +1,6 @@
 """The runtimes that a result can be made for: which ops and types each has, its quirks, and its own fusions."""
 
+from graphlathe.targets.onnxruntime import OnnxRuntime
 from graphlathe.targets.portable import Portable
 
-TARGETS = {"portable": Portable()}
+TARGETS = {"portable": Portable(), "onnxruntime": OnnxRuntime()}

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxruntime.capi import _pybind_state
 
-from graphlathe.ir import Operator, dtypes
+from graphlathe.ir import Node, Operator, dtypes
 
 
 @cache
@@ -45,3 +45,17 @@ def has_kernel(operator: Operator, dtype: int) -> bool:
     if any(name in kernel.type_constraints.get(formal.type_str, [name]) for kernel in kernels_of(operator)):
         return True
     return dtype == dtypes.FLOAT16 and has_kernel(operator, dtypes.FLOAT)  # it inserts Casts by itself
+
+
+def lack_of(operator: Operator, node: Node) -> str | None:
+    """Why onnxruntime could not run the node as this version of its op."""
+    if not kernels_of(operator):
+        is_known = not operator.is_standard or operator.key == "Constant" or is_spelled_out(operator)
+        return None if is_known else f"onnxruntime has no kernel for its version {operator.since}"
+    dtype = node.input(1 if operator.key == "Where" else 0).dtype
+    if (operator.key, dtype) == ("MeanVarianceNormalization", dtypes.FLOAT16):
+        return "onnxruntime spells it out with float32 constants, and then refuses those"
+    is_missing = (
+        dtype and not node.bodies and operator.schema and operator.schema.inputs and not has_kernel(operator, dtype)
+    )
+    return f"onnxruntime has no {dtypes.NAMES[dtype]} kernel for it there" if is_missing else None

@@ -6,7 +6,6 @@ import numpy as np
 
 from graphlathe.analysis.purity import may_be_training
 from graphlathe.ir import Array, Graph, Node, Operator, Value, dtypes
-from graphlathe.ops.microsoft.schemas import MICROSOFT
 from graphlathe.ops.parameters import scalar
 from graphlathe.rewrite.rule import RuleSet
 from graphlathe.rewrite.target import Emits, Target
@@ -16,9 +15,11 @@ from graphlathe.targets.declarations import residual_operands
 
 class Portable(Target):
     fusions = RuleSet()
+    """The rules that make the runtime's own ops, once the generic ones are done."""
 
     def has_kernel(self, operator: Operator, dtype: int) -> bool:
-        return (operator.is_standard or MICROSOFT in self.domains) and kernels.has_kernel(operator, dtype)
+        is_allowed = operator.is_standard or (bool(operator.domain) and operator.domain in self.domains)
+        return is_allowed and kernels.has_kernel(operator, dtype)
 
     def runs(self, operator: Operator, dtype: int) -> bool:
         return kernels.has_kernel(operator, dtype) or kernels.is_spelled_out(operator)

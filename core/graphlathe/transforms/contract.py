@@ -12,6 +12,8 @@ class Contract:
     corrected: list[str] = field(default_factory=list)
     """The outputs whose declared shape was proven wrong."""
     computes_in_half: bool = False
+    rounded: list[str] = field(default_factory=list)
+    """The results of the nodes that changed their precision."""
     max_error: float | None = None
     """If set, outputs are judged by the norm of their error, and not element by element."""
     held_out: list[int] = field(default_factory=list)

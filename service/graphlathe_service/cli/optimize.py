@@ -15,11 +15,11 @@ from graphlathe_service.cli.running import INPUT, OUTPUT, Invocation, exit_codes
 
 @click.command(params=[*option_flags(Options, name="TARGET's")])
 @click.argument("source", type=INPUT)
-@click.argument("target", type=OUTPUT)
+@click.argument("destination", type=OUTPUT, metavar="TARGET")
 @job_flags
-def optimize(target: Path, **flags: Any) -> None:
+def optimize(destination: Path, **flags: Any) -> None:
     """Optimize SOURCE, check the result and write it to TARGET, which may be SOURCE."""
-    invocation = Invocation.take(flags)
+    invocation, target = Invocation.take(flags), destination
     if target.exists() and not target.is_file():
         raise click.UsageError(f"TARGET {str(target)!r} is not a regular file, so it cannot be replaced")
     invocation.check_paths(target)

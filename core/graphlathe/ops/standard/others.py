@@ -67,7 +67,8 @@ def arange(node: Node) -> Guess:
 
 define("Compress", SIZED_BY_DATA, KEEPS_ELEMENTS)
 define("Unique", SIZED_BY_DATA, OPTIONAL_OUTPUTS)
-define("NonMaxSuppression", DECISION)
+define("NonMaxSuppression", DECISION, coordinates=[0])
+define("GridSample MaxRoiPool RoiAlign", coordinates=[1])
 define("OneHot", rounded_inputs=[0, 1])
 define("STFT", UNRELIABLE_SIZES)
 define("StringNormalizer", UNRELIABLE_SIZES, SELECTS)
