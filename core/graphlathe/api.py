@@ -11,19 +11,22 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import numpy.typing as npt
 import onnx
 
 from graphlathe import pipeline
 from graphlathe.formats.publishing import Sources, publish_model, publish_parts
+from graphlathe.formats.skeleton import scan
 from graphlathe.formats.source import as_onnx_file
+from graphlathe.formats.text import as_text
 from graphlathe.ir import Scratch
-from graphlathe.options import CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.options import TEXT_SUFFIXES, CompareOptions, InspectOptions, Options, SplitOptions
 from graphlathe.report import Inspection, Report
 from graphlathe.task import Task
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | bytes | onnx.ModelProto
-Sample = PathLike | Mapping[str, Any]
+Sample = PathLike | Mapping[str, Any] | npt.NDArray[Any]
 
 
 class _Files:
@@ -57,7 +60,12 @@ class Result(_Files):
 
         Raises `InvalidOption` if that would overwrite a file that the source reads, unless `path` is the source.
         """
-        publish_model(self._paths(), Path(path), self._sources, shutil.copyfile, rename=True)
+        files = self._paths()
+        if os.fsdecode(path).lower().endswith(TEXT_SUFFIXES) and self.report.options.get("format", "onnx") == "onnx":
+            text = as_text(scan(files[0]))
+            files = [files[0].with_name(f"{files[0].name}.text")]
+            files[0].write_bytes(text)
+        publish_model(files, Path(path), self._sources, shutil.copyfile, rename=True)
 
     def to_proto(self) -> onnx.ModelProto:
         """The model with all its weights, in memory, whatever its format."""
@@ -76,15 +84,15 @@ class SplitResult(_Files):
 def optimize(
     model: Source,
     *,
-    samples: Sample | Iterable[Sample] = (),
-    rules: PathLike | Iterable[PathLike] = (),
+    samples: Sample | Iterable[Sample] | None = (),
+    rules: PathLike | Iterable[PathLike] | None = (),
     custom_op_library: PathLike | None = None,
     **options: Any,
 ) -> Result:
     """Optimize and validate a model. The keywords are the fields of `Options`.
 
-    Each sample is an .npz file, or a mapping from input names to arrays. Each entry of `rules` is a file of your own
-    rules, or its text. Raises a `GraphlatheError` on a refusal.
+    Each sample is an .npz file, a mapping from input names to arrays, or the array for a model with one input. Each
+    entry of `rules` is a file of your own rules, or its text. Raises a `GraphlatheError` on a refusal.
     """
     return Result(*_run(model, Options.parse(options), samples, rules, custom_op_library))
 
@@ -93,8 +101,8 @@ def split(
     model: Source,
     parts: Sequence[Sequence[str]],
     *,
-    samples: Sample | Iterable[Sample] = (),
-    rules: PathLike | Iterable[PathLike] = (),
+    samples: Sample | Iterable[Sample] | None = (),
+    rules: PathLike | Iterable[PathLike] | None = (),
     custom_op_library: PathLike | None = None,
     **options: Any,
 ) -> SplitResult:
@@ -106,7 +114,7 @@ def compare(
     model: Source,
     other: Source,
     *,
-    samples: Sample | Iterable[Sample] = (),
+    samples: Sample | Iterable[Sample] | None = (),
     custom_op_library: PathLike | None = None,
     **options: Any,
 ) -> Report:
@@ -129,8 +137,8 @@ def inspect(model: Source, **options: Any) -> Inspection:
 def _run(
     model: Source,
     options: Options,
-    samples: Sample | Iterable[Sample],
-    rules: PathLike | Iterable[PathLike],
+    samples: Sample | Iterable[Sample] | None,
+    rules: PathLike | Iterable[PathLike] | None,
     library: PathLike | None,
 ) -> tuple[Path, Report, Sources]:
     folder = Path(tempfile.mkdtemp(prefix="graphlathe-"))
@@ -148,15 +156,16 @@ def _run(
 def _task(
     model: Source,
     options: Options,
-    samples: Sample | Iterable[Sample],
-    rules: PathLike | Iterable[PathLike],
+    samples: Sample | Iterable[Sample] | None,
+    rules: PathLike | Iterable[PathLike] | None,
     library: PathLike | None,
     folder: Path,
     inputs: Path,
 ) -> Task:
     """What is not a file yet becomes one in `inputs`."""
-    listed = [samples] if isinstance(samples, str | os.PathLike | Mapping) else samples
-    texts = [rules] if isinstance(rules, str | os.PathLike) else rules
+    is_one = isinstance(samples, str | os.PathLike | Mapping) or hasattr(samples, "__array__")
+    listed: Any = [samples] if is_one else samples or ()
+    texts = [rules] if isinstance(rules, str | os.PathLike) else rules or ()
     source = _source_file(model, inputs)
     return Task(
         source=source,
@@ -186,9 +195,10 @@ def _rules_file(given: PathLike, spare: Path) -> Path:
 
 
 def _sample_file(sample: Sample, spare: Path) -> Path:
-    if not isinstance(sample, Mapping):
+    if isinstance(sample, str | os.PathLike):
         return Path(sample)
-    arrays = {name: np.asarray(array) for name, array in sample.items()}
+    named = sample if isinstance(sample, Mapping) else {"arr_0": sample}
+    arrays = {name: np.asarray(array) for name, array in named.items()}
     with zipfile.ZipFile(spare, "w") as archive:  # np.savez reserves some names for itself
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:

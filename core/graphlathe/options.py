@@ -3,12 +3,17 @@
 JSON and Python give real structures. Queries and flags give lists of strings, such as `x:1,3,224,224`.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from graphlathe.errors import InvalidOption, unknown_name
+
+TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
+_TIMES = re.compile(r"(?<=\d)\s*[xX\u00d7]\s*|[x\u00d7](?=\d)")
+_TRTEXEC_LIST = re.compile(r"[^,]+:\d+(x\d+)*(,[^,]+:\d+(x\d+)*)+")
 
 
 def _listed(given: Any) -> Any:
@@ -28,19 +33,35 @@ def _pairs(entries: list[str], example: str, separator: str = ":") -> list[tuple
 
 
 def _named_shapes(entries: list[str]) -> list[tuple[str, list[str]]]:
-    return [(name, dims.split(",") if dims else []) for name, dims in _pairs(entries, "x:1,3,224,224")]
+    """Also as trtexec spells them, x:1x3x224x224,y:1x5, and as Polygraphy does, x:[1,3,224,224]."""
+    listed = [part for entry in entries for part in (entry.split(",") if _TRTEXEC_LIST.fullmatch(entry) else [entry])]
+    shapes = []
+    for name, dims in _pairs(listed, "x:1,3,224,224"):
+        inner = dims.strip().removeprefix("[").removesuffix("]").removeprefix("(").removesuffix(")")
+        spelled = inner.split(",") if "," in inner else _TIMES.split(inner)
+        unquoted = name[1:-1] if len(name) > 2 and name[0] == name[-1] == "'" else name
+        shapes.append((unquoted, [dim.strip() for dim in spelled] if inner else []))
+    return shapes
+
+
+def _dim(given: Any) -> Any:
+    if isinstance(given, str) and not given.isidentifier() and not given.removeprefix("-").isdecimal():
+        raise ValueError(f"{given!r} is neither a size nor a name")
+    is_number = isinstance(given, str) and not given.isidentifier()
+    if (size := int(given) if is_number else given) and isinstance(size, int) and size < 0:
+        raise ValueError(f"{size} is no size; for a dynamic dim, give a name, as in x:batch,3")
+    return size
 
 
 def _shapes(given: Any) -> Any:
     return dict(_named_shapes(given)) if _is_spelled(given := _listed(given)) else given
 
 
-def _sizes(given: Any) -> Any:
-    return dict(_pairs(given, "batch:1")) if _is_spelled(given := _listed(given)) else given
+def _map(example: str, separator: str) -> BeforeValidator:
+    def parse(given: Any) -> Any:
+        return dict(_pairs(given, example, separator)) if _is_spelled(given := _listed(given)) else given
 
-
-def _states(given: Any) -> Any:
-    return dict(_pairs(given, "past=present", "=")) if _is_spelled(given := _listed(given)) else given
+    return BeforeValidator(parse)
 
 
 def _runs(given: Any) -> Any:
@@ -126,10 +147,14 @@ class Options(BaseOptions):
         default=[], description="Rule names. The report says where each nearly matched, and which condition stopped it."
     )
     trace: bool = Field(default=False, description="List every firing of a rule in the report, in order.")
-    input_shapes: Annotated[dict[str, list[Size]], BeforeValidator(_shapes)] = Field(
-        default={}, description="Fix an input's shape, as in x:1,3,224,224."
+    input_shapes: Annotated[dict[str, list[Annotated[Size | str, BeforeValidator(_dim)]]], BeforeValidator(_shapes)] = (
+        Field(
+            default={},
+            description="Set an input's shape, as in x:1,3,224,224. A fixed batch may get another size or a name, as in "
+            "x:batch,3,224,224.",
+        )
     )
-    dims: Annotated[dict[str, Size], BeforeValidator(_sizes)] = Field(
+    dims: Annotated[dict[str, Size], _map("batch:1", ":")] = Field(
         default={}, description="Fix a named dim, as in batch:1."
     )
     trust_dim_names: bool = Field(
@@ -141,6 +166,13 @@ class Options(BaseOptions):
     )
     inputs: Cuts = Field(default=[], description="Cut the graph so that these values are its inputs.")
     outputs: Cuts = Field(default=[], description="Cut the graph so that these values are its outputs.")
+    rename: Annotated[dict[str, str], _map("old=new", "=")] = Field(
+        default={}, description="Rename an input or an output, as in old=new. All other options use the old names."
+    )
+    io_types: Annotated[dict[str, str], _map("input_ids:int32", ":")] = Field(
+        default={}, description="Set the type of inputs and outputs, as in input_ids:int32 or past.*:float16."
+    )
+    strip: bool = Field(default=False, description="Drop the doc strings and metadata of nodes and inner values.")
     keep: Names = Field(default=[], description="Values and functions that must survive under their names.")
     freeze_initializers: bool = Field(
         default=False, description="Treat initializers that are also graph inputs as constants, and drop those inputs."
@@ -174,7 +206,7 @@ class Options(BaseOptions):
         default=False, description="Also time variants of the result, and return the fastest that validates."
     )
     threads: int = Field(default=1, ge=1, le=1024, description="Runtime threads for measure and tune.")
-    state: Annotated[dict[str, str], BeforeValidator(_states)] = Field(
+    state: Annotated[dict[str, str], _map("past=present", "=")] = Field(
         default={}, description="Lift an input and the output that hands it back into side effects, as in past=present."
     )
     effects: Literal["keep", "lower"] = Field(
@@ -197,11 +229,19 @@ class Options(BaseOptions):
         description="Input shapes to validate with, as in x:1,3,224,224; naming an input again starts the next run. "
         "The model's own shapes stay as they are.",
     )
-    format: Literal["onnx", "flat", "text"] = Field(default="onnx", description="ONNX binary, flat JSON or ONNX text.")
+    format: Literal["onnx", "flat", "text"] = Field(
+        default="onnx", description="ONNX binary, flat JSON or ONNX text. A name that ends in .onnxtxt asks for text."
+    )
     external_data: Literal["auto", "always", "never"] = Field(
         default="auto", description="Whether weights go into <name>.data. auto does so above 2 GB."
     )
     name: str = Field(default="model.onnx", description="The result's file name, never a path.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _format_by_name(cls, given: Any) -> Any:
+        is_text = isinstance(given, Mapping) and str(given.get("name")).lower().endswith(TEXT_SUFFIXES)
+        return {"format": "text", **given} if is_text else given
 
     @field_validator("name")
     @classmethod
@@ -234,8 +274,8 @@ class SplitOptions(Options):
             raise ValueError("option parts: a split needs at least one group of value names")
         if self.outputs or self.format != "onnx":
             raise ValueError("a split takes its outputs from `parts`, and its format is onnx")
-        if self.measure or self.tune:
-            raise ValueError("a split cannot be timed; use measure or tune with optimize")
+        if self.measure or self.tune or self.io_types:
+            raise ValueError("a split takes none of measure, tune and io_types; use those with optimize")
         return self
 
 

@@ -1,6 +1,7 @@
 """What the pipeline is asked to do. Paths only, so that a task can cross a process boundary."""
 
 import math
+import os
 import secrets
 import sys
 from collections.abc import Mapping, Sequence
@@ -56,4 +57,4 @@ class Task:
     id: str = field(default_factory=lambda: secrets.token_hex(16))
 
     def label(self, path: Path) -> str:
-        return self.labels.get(path, path.name)
+        return os.fsencode(self.labels.get(path, path.name)).decode(errors="replace")

@@ -1,21 +1,29 @@
-"""Unpacking a gzipped model, or a zip of a model with its external data."""
+"""Unpacking a gzipped model, or a zip or a tar of a model with its external data."""
 
 import gzip
 import lzma
+import stat
+import tarfile
 import zipfile
 import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 
 from graphlathe.errors import InvalidModel
+from graphlathe.formats.source import PYTORCH, not_a_model
 from graphlathe.ir import Scratch
+from graphlathe.options import TEXT_SUFFIXES
 from graphlathe.task import Limits
 
 _CHUNK_BYTES = 1 << 20
 _MOST_MEMBERS = 50_000
-_MODEL_SUFFIXES = ((".onnx",), (".onnxtxt", ".onnxtext", ".json", ".txt"))
+_MODEL_SUFFIXES = ((".onnx",), TEXT_SUFFIXES, (".json", ".txt"))
+_TAR_MAGIC = slice(257, 262)
 _DAMAGE = (
     gzip.BadGzipFile,
+    tarfile.TarError,
     zipfile.BadZipFile,
     zlib.error,
     lzma.LZMAError,
@@ -26,25 +34,81 @@ _DAMAGE = (
 )
 
 
+class _Member(NamedTuple):
+    name: str
+    size: int
+    is_plain: bool
+    open: Callable[[], IO[bytes] | None]
+
+
 def unpack(path: Path, scratch: Scratch, limits: Limits) -> tuple[Path, Path]:
     """The model's file, and the folder of its external data. Anything but an archive stays where it is."""
     try:
         with path.open("rb") as file:
-            magic = file.read(4)
+            head = file.read(_TAR_MAGIC.stop)
     except OSError as error:
         raise InvalidModel(f"cannot read {path.name!r}: {error.strerror}") from None
     try:
-        if magic.startswith(b"\x1f\x8b"):
+        if head.startswith(b"\x1f\x8b"):
             with gzip.open(path) as packed:
-                _copy(packed, target := scratch.new_file(), limits)
-            return target, path.parent
-        if magic == b"PK\x03\x04":
+                head = packed.read(_TAR_MAGIC.stop)
+                if head[_TAR_MAGIC] != b"ustar":
+                    packed.rewind()
+                    _copy(packed, target := scratch.new_file(), limits)
+                    return target, path.parent
+        if head.startswith(b"PK\x03\x04"):
             with zipfile.ZipFile(path) as archive:
-                model = _extract(archive, scratch.new_file(), limits)
-            return model, model.parent
+                members = list(_zipped(archive))
+                _check(members, limits)  # a zip lists its files, so nothing need be unpacked to refuse it
+                return _extract(members, scratch.new_file(), limits)
+        if head[_TAR_MAGIC] == b"ustar" or head.startswith((b"\xfd7zXZ", b"BZh")):
+            with tarfile.open(path) as tar:
+                return _extract(_tarred(tar), scratch.new_file(), limits)
     except _DAMAGE as error:
         raise InvalidModel(f"the archive is damaged, truncated or encrypted: {error}") from None
     return path, path.parent
+
+
+def _zipped(archive: zipfile.ZipFile) -> Iterator[_Member]:
+    for info in archive.infolist():
+        if not info.filename.endswith(("/", "\\")):
+            is_link = stat.S_ISLNK(info.external_attr >> 16)
+            yield _Member(info.filename, info.file_size, not is_link, partial(archive.open, info))
+
+
+def _tarred(archive: tarfile.TarFile) -> Iterator[_Member]:
+    for count, info in enumerate(archive):
+        if not info.isdir() or count > _MOST_MEMBERS:
+            yield _Member(info.name, info.size, info.isfile(), partial(archive.extractfile, info))
+
+
+def _checked(members: Iterable[_Member], limits: Limits) -> Iterator[tuple[PurePosixPath, _Member]]:
+    """Neither reader gives more of a member than it declares."""
+    size = 0
+    for count, member in enumerate(members):
+        name, size = PurePosixPath(member.name.replace("\\", "/")), size + member.size
+        limits.check("max_unpacked_size", size, "the unpacked bytes")
+        if count >= _MOST_MEMBERS:
+            raise InvalidModel(f"the archive has more than {_MOST_MEMBERS:,} files")
+        if name.is_absolute() or ".." in name.parts or len(bytes(Path(name))) > 255:
+            raise InvalidModel(f"the archive's file {member.name!r} is not a short relative path inside it")
+        if not member.is_plain:
+            raise InvalidModel(
+                f"the archive's {member.name!r} is a link or a device; pack the file itself, as tar -h does"
+            )
+        if name.name == "data.pkl":
+            raise not_a_model(PYTORCH)
+        if not is_finder_file(name):
+            yield name, member
+
+
+def _check(members: Iterable[_Member], limits: Limits) -> None:
+    _model_among([name for name, _ in _checked(members, limits)])
+
+
+def is_finder_file(path: PurePosixPath | Path) -> bool:
+    """macOS keeps a file's attributes in a second file of nearly the same name."""
+    return "__MACOSX" in path.parts or path.name.startswith("._") or path.name == ".DS_Store"
 
 
 def _copy(source: IO[bytes] | gzip.GzipFile, target: Path, limits: Limits) -> None:
@@ -54,36 +118,27 @@ def _copy(source: IO[bytes] | gzip.GzipFile, target: Path, limits: Limits) -> No
             file.write(chunk)
 
 
-def _extract(archive: zipfile.ZipFile, folder: Path, limits: Limits) -> Path:
-    members = {
-        PurePosixPath(info.filename.replace("\\", "/")): info
-        for info in archive.infolist()
-        if not info.is_dir() and not info.filename.startswith("__MACOSX/")
-    }
-    if any(name.name == "data.pkl" for name in members):
-        raise InvalidModel(
-            "the file is not an ONNX model: it is a PyTorch checkpoint; export it with torch.onnx.export first"
-        )
-    if len(members) > _MOST_MEMBERS:
-        raise InvalidModel(f"the zip has more than {_MOST_MEMBERS:,} files")
-    model = _model_among([name for name in members if name.name != "report.json"])
-    # zipfile reads no more than a member declares.
-    limits.check("max_unpacked_size", sum(info.file_size for info in members.values()), "the unpacked bytes")
-    for name, info in members.items():
-        if name.is_absolute() or ".." in name.parts or len(bytes(Path(name))) > 255:
-            raise InvalidModel(f"the zip's file {info.filename!r} is not a short relative path inside it")
+def _extract(members: Iterable[_Member], folder: Path, limits: Limits) -> tuple[Path, Path]:
+    names = []
+    for name, member in _checked(members, limits):
         try:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with archive.open(info) as packed:
+            packed = member.open()
+            assert packed is not None
+            with packed:
                 _copy(packed, folder / name, limits)
         except (FileExistsError, NotADirectoryError):
-            raise InvalidModel(f"the zip's file {info.filename!r} collides with another") from None
-    return folder / model
+            raise InvalidModel(f"the archive's file {member.name!r} collides with another") from None
+        names.append(name)
+    model = folder / _model_among(names)
+    return model, model.parent
 
 
 def _model_among(names: list[PurePosixPath]) -> PurePosixPath:
+    names = [name for name in names if name.name != "report.json"]
     groups = ([name for name in names if name.suffix.lower() in suffixes] for suffixes in _MODEL_SUFFIXES)
     candidates = next(filter(None, groups), names)
     if len(candidates) != 1:
-        raise InvalidModel(f"a zip must hold exactly one .onnx model, but has {[str(name) for name in candidates[:5]]}")
+        listed = [str(name) for name in candidates[:5]]
+        raise InvalidModel(f"an archive must hold exactly one .onnx model, but has {listed}")
     return candidates[0]

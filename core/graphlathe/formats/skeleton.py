@@ -12,6 +12,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensor
 
 from graphlathe.errors import InvalidModel
 from graphlathe.formats import wire
+from graphlathe.formats.data_files import find_data_file
 from graphlathe.ir import Scratch, Span, Tensor, dtypes
 from graphlathe.ir.tensor import SMALL_BYTES
 
@@ -22,6 +23,7 @@ _FITS_FIELD = {
     _FLOAT_DATA: (TensorProto.FLOAT, TensorProto.COMPLEX64),
     _DOUBLE_DATA: (TensorProto.DOUBLE, TensorProto.COMPLEX128),
 }
+_ENTRY_VALUE = 2
 _LIFTED = "graphlathe:lifted"
 _MOST_TENSOR_FIELDS = 256
 _MOST_SIZES_BYTES = 1 << 20
@@ -77,7 +79,7 @@ class Skeleton:
         self.lifted.append((data, varints))
 
     def _locate(self, proto: TensorProto) -> tuple[Span, Span | None]:
-        entries = {entry.key: entry.value for entry in proto.external_data}
+        entries = {entry.key: os.fsdecode(entry.value) for entry in proto.external_data}
         try:
             if _LIFTED in entries:
                 return self.lifted[int(entries[_LIFTED])]
@@ -95,15 +97,7 @@ class Skeleton:
 
     def _data_file(self, location: str, tensor: str) -> tuple[Path, int]:
         if location not in self._data_files:
-            path = (self.folder / location).resolve()
-            escapes = Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts
-            if escapes or not (self.trusted or path.is_relative_to(self.folder.resolve())):
-                raise InvalidModel(f"tensor {tensor!r} has external data outside the model's folder: {location!r}")
-            if not os.path.isfile(path):  # noqa: PTH113  Path.is_file raises on an overlong name
-                raise InvalidModel(
-                    f"the model keeps tensor {tensor!r} in the external data file {location!r}, which is missing; "
-                    "put it beside the model, or send it as a `data` part"
-                )
+            path = find_data_file(self.folder, location, tensor, trusted=self.trusted)
             self._data_files[location] = path, path.stat().st_size
         return self._data_files[location]
 
@@ -138,7 +132,8 @@ def refer(proto: TensorProto, **entries: object) -> None:
     proto.data_location = TensorProto.EXTERNAL
     proto.ClearField("external_data")
     for key, value in entries.items():
-        proto.external_data.add(key=key, value=str(value))
+        text = os.fsencode(str(value))  # protobuf parses a file name that is not UTF-8, but lets nobody assign one
+        proto.external_data.add(key=key).MergeFromString(wire.header(_ENTRY_VALUE, len(text)) + text)
 
 
 def scan(path: Path, *, folder: Path | None = None, trusted: bool = True, scratch: Scratch | None = None) -> Skeleton:

@@ -1,25 +1,35 @@
 """Recognizing what a user sent from its content."""
 
 import codecs
+import re
 from pathlib import Path
 
 from onnx import ModelProto
 
 from graphlathe.errors import InvalidModel
+from graphlathe.formats.data_files import LFS_POINTER
 from graphlathe.formats.text import parse_text
 from graphlathe.ir import Scratch
 
 _EXPORT = "export it with torch.onnx.export first"
+PYTORCH = f"a PyTorch checkpoint; load it into its model and {_EXPORT}"
+_PICTURE = "a picture; to validate with one, save the model's input for it as an .npz file, and send that as a sample"
+_PAGE = "a web page; did its download fail? Fetch the raw file"
 _OTHER_FORMATS = {
-    b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the model itself",
+    LFS_POINTER: "a Git LFS pointer; run `git lfs pull` to get the model itself",
     b"/annex/objects/": "a git-annex pointer; run `git annex get` to get the model itself",
-    **{bytes([0x80, version]): f"a PyTorch checkpoint or another pickle; {_EXPORT}" for version in (2, 3, 4, 5)},
-    b"GGUF": "a GGUF model",
-    b"\x89HDF": "an HDF5 (Keras) file; convert it with tf2onnx first",
-    b"\x93NUMPY": "a NumPy array",
-    **dict.fromkeys((b"\x1f\x8b", b"PK\x03\x04"), "an archive inside an archive"),
+    rb"\x80[\x02-\x05]": f"a PyTorch checkpoint or another pickle; {_EXPORT}",
+    rb'.{4}\0{4}\{\s*"': f"a safetensors file, which has weights but no graph; load it and {_EXPORT}",
+    b".{4}TFL3": "a TensorFlow Lite model; convert it with `python -m tf2onnx.convert --tflite` first",
+    b".{4}ORTM": "in onnxruntime's own .ort format, which cannot be turned back; send the .onnx that it was made of",
+    b"GGUF": "a GGUF model; export the original model to ONNX instead",
+    rb"\x89HDF": "an HDF5 (Keras) file; convert it with tf2onnx first",
+    rb"\x93NUMPY": "a NumPy array; if it is an input of the model, send it as a sample",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0{4}|II\*\0|MM\0\*": _PICTURE,
+    rb"(?i:(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|\?xml))": _PAGE,
+    rb"\x1f\x8b|PK\x03\x04": "an archive inside an archive",
 }
-_FLATBUFFERS = {b"TFL3": "a TensorFlow Lite model", b"ORTM": "in onnxruntime's own .ort format"}
+"""By a pattern for their first bytes."""
 _BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
@@ -29,8 +39,9 @@ def as_onnx_file(path: Path, scratch: Scratch) -> Path:
         head = file.read(512)
     if not head:
         raise InvalidModel("the model file is empty")
-    if what := _other_format(head):
-        raise InvalidModel(f"the file is not an ONNX model: it is {what}")
+    for magic, what in _OTHER_FORMATS.items():
+        if re.match(magic, head, re.DOTALL):
+            raise not_a_model(what)
     if encoding := _text_encoding(head):
         converted = scratch.new_file()
         converted.write_bytes(_parse(path, encoding).SerializeToString())
@@ -38,13 +49,9 @@ def as_onnx_file(path: Path, scratch: Scratch) -> Path:
     return path
 
 
-def _other_format(head: bytes) -> str | None:
-    if head[4:10] == b'\0\0\0\0{"':
-        return f"a safetensors file, which has weights but no graph; load it and {_EXPORT}"
-    if head.lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
-        return "a web page; did its download fail?"
-    known = (what for magic, what in _OTHER_FORMATS.items() if head.startswith(magic))
-    return next(known, _FLATBUFFERS.get(head[4:8]))
+def not_a_model(what: str) -> InvalidModel:
+    taken = "Graphlathe takes an ONNX model, as a binary or as text, also in a zip or a tar with its data"
+    return InvalidModel(f"the file is not an ONNX model: it is {what}. {taken}")
 
 
 def _text_encoding(head: bytes) -> str | None:

@@ -64,3 +64,7 @@ def _store_dim(proto: TensorShapeProto.Dimension, dim: Dim, name_of: Callable[[P
         proto.dim_param = name
     else:
         proto.ClearField("value")
+
+
+def set_dim(proto: TensorShapeProto.Dimension, dim: int | str) -> None:
+    setattr(proto, "dim_value" if isinstance(dim, int) else "dim_param", dim)

@@ -53,8 +53,8 @@ def _out_of_range(job: Job, base: Outcome) -> dict[str, str]:
     values = reread(job, base).model.graph.values()
     names = [value.name for value in values if value.dtype == dtypes.FLOAT and value.stored is None and value.name]
     with suppress(RunFailed):
-        feeds = list(map(validator.feed_of, validator.trials))
-        for arrays in observe(validator.as_result(base.path, base.contract), names, feeds) if feeds else ():
+        model, feeds = validator.as_probed(base.path, base.contract, validator.trials)
+        for arrays in observe(model, names, feeds) if feeds else ():
             for name, array in arrays.items():
                 peaks[name] = max(peaks.get(name, 0), peak_of(array))
     return {

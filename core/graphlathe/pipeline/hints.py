@@ -13,8 +13,10 @@ from graphlathe.report import Explanation
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.explain import verdicts
 from graphlathe.rewrite.rule import Rule, RuleSet
+from graphlathe.transforms.renaming import notes_size
 
 _NOTABLE_SHAPE_OPS = 3
+_NOTABLE_NOTES, _NOTABLE_SHARE = 1024, 0.05
 _MOST_PLACES = 100
 
 
@@ -48,8 +50,10 @@ def _fusions_of_newer_opsets(context: Context, plan: Plan) -> Iterator[str]:
         yield f"opset={counts[-1][0][0]} would fuse {', '.join(others) + ' and ' if others else ''}{last} blocks"
 
 
-def suggest_options(context: Context, plan: Plan) -> Iterator[str]:
-    """For an optimized model."""
+def suggest_options(context: Context, plan: Plan, size: int) -> Iterator[str]:
+    """For an optimized model of that size."""
+    if not plan.options.strip and (notes := notes_size(context.model)) > max(_NOTABLE_NOTES, size * _NOTABLE_SHARE):
+        yield f"strip=true would drop {notes:,} bytes of notes on nodes, which may hold paths of the exporting machine"
     if abs(plan.options.level) < 2:
         return
     graph = context.model.graph

@@ -72,14 +72,15 @@ class _Layer:
 class _Search:
     def __init__(self, job: Job, plan: Plan, base: Outcome) -> None:
         self.job, self.plan, self.base, self.validator = job, plan, base, job.validator
-        self.runnable, self.model = self.validator.as_result(base.path, base.contract), reread(job, base).model
+        self.model = reread(job, base).model
         if self.model.graph.opset < FIRST_OPSET:
             raise InvalidOption(f"precision=int8 needs opset {FIRST_OPSET} or later; add opset={PER_CHANNEL_OPSET}")
         samples = [index for index, trial in enumerate(self.validator.trials) if trial.origin]
         self.is_calibrated = len(samples) > 1
         self.held_out = samples[len(samples) - max(1, len(samples) // 3) :] if self.is_calibrated else []
         seen = [index for index in samples if index not in self.held_out] if self.is_calibrated else [0]
-        self.feeds = [self.validator.feed_of(self.validator.trials[index]) for index in seen]
+        trials = [self.validator.trials[index] for index in seen]
+        self.runnable, self.feeds = self.validator.as_probed(base.path, base.contract, trials)
         self.headroom = 1 / (1 + 1 / math.sqrt(len(self.validator.trials)))
         """The share of the budget to aim at. The fewer the samples, the further later inputs can be from them."""
         self.errors: dict[frozenset[tuple[int, int]], float] = {}

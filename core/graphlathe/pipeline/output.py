@@ -30,7 +30,7 @@ def make_output(prepared: Prepared, layout: Layout, options: Options, scratch: S
     """`layout` is the model as one ONNX binary."""
     model = prepared.model
     if parts := getattr(options, "parts", None):
-        return _split(model, parts, options, scratch)
+        return _split(model, [[options.rename.get(name, name) for name in group] for group in parts], options, scratch)
     if options.format == "text":
         layout = Layout({options.name: [as_text(as_skeleton(model, scratch))]})
     elif options.format == "flat":

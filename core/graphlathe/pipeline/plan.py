@@ -25,7 +25,8 @@ from graphlathe.rewrite.rule import RuleSet
 from graphlathe.rules import FAMILIES
 from graphlathe.targets import TARGETS
 from graphlathe.transforms import interface
-from graphlathe.transforms.contract import Contract
+from graphlathe.transforms.contract import Batch, Contract
+from graphlathe.transforms.io_types import CHANGE_TYPES, change_types
 from graphlathe.transforms.opset import (
     AVOID_OPS,
     CONVERT_OPSET,
@@ -39,8 +40,9 @@ from graphlathe.transforms.opset import (
 )
 from graphlathe.transforms.precision import CONVERT_PRECISION, convert_precision
 from graphlathe.transforms.quantization.emit import QUANTIZE, Quantization, quantize
+from graphlathe.transforms.renaming import rename, strip
 
-_FOLD_SHAPES = apply_everywhere("fold_shapes", FAMILIES["shapes"])
+_FOLD_SHAPES = apply_everywhere("fold_shapes", FAMILIES["shapes"] + FAMILIES["no-ops"])
 
 
 @dataclass
@@ -105,7 +107,14 @@ class Plan:
     def in_full_precision(self) -> Self:
         """The plan as far as the precision, for one plain file from which a later attempt goes on."""
         return self.changed(
-            precision=None, kernels=False, format="onnx", parts=[], name="model.onnx", external_data="auto"
+            precision=None,
+            kernels=False,
+            format="onnx",
+            parts=[],
+            name="model.onnx",
+            external_data="auto",
+            rename={},
+            io_types={},
         )
 
     def program(self, prepared: Prepared, scratch: Scratch, earlier: Contract | None = None) -> Program:
@@ -121,6 +130,7 @@ class Plan:
             trusts_names=options.trust_dim_names,
         )
         own, fusions = prepared.model.graph.opset, TARGETS[options.target].fusions.where(context.allows)
+        batch, contract.names = prepared.batch, options.rename
         opset, fuses = options.opset or own, level == 2 and bool(fusions)
         convert = partial(convert_opset, opset=opset, must_run=options.validation != "off")
         to_opset, spell_out = Pass(CONVERT_OPSET, convert), Pass(AVOID_OPS, convert)
@@ -135,11 +145,12 @@ class Plan:
         )
         users_rules = apply_everywhere("apply_user_rules", self.user_rules)
         to_int8 = partial(quantize, quantization=self.quantization, contract=contract) if self.quantization else None
-        rewriting: list[tuple[object, Step]] = [
+        rewriting: list[tuple[object, Step | None]] = [
             (True, effects.open),
-            (level == 2 and (opset != own or self.user_rules), inline_everywhere),
-            (level == 2 and opset > own, _FOLD_SHAPES),  # some ops convert only with constant parameters
+            (batch or (level == 2 and (opset != own or self.user_rules)), inline_everywhere),
+            (batch or (level == 2 and opset > own), _FOLD_SHAPES),  # both need parameters to be constants
             (opset > own, to_opset),
+            (batch, partial(_change_batch, batch=batch, contract=contract) if batch else None),
             (level and self.user_rules, users_rules),  # once on the model as its author knows it
             (takes_detour, Pass(DETOUR, take_detour)),
             (level == 1, remove_dead),
@@ -154,11 +165,14 @@ class Plan:
             (options.precision in ("fp16", "fp32"), Pass(CONVERT_PRECISION, to_precision)),
             (True, Pass(QUANTIZE, to_int8) if to_int8 else None),
             (True, effects.close),
+            (options.io_types, Pass(CHANGE_TYPES, partial(change_types, wishes=options.io_types, contract=contract))),
             (options.avoid, spell_out),  # what the steps since have made
             (level, remove_dead),
             (options.avoid, lambda _: check_avoided(context)),
             (options.opset and opset <= own, lambda _: lower_ir_version(context.model)),
             (True, partial(_declare, contract=contract, infers=level != 0)),
+            (options.rename, lambda _: rename(context.model.graph, options.rename)),
+            (options.strip, lambda _: strip(context.model)),
         ]
         lines = finishing if earlier else [*rewriting, *finishing]
         return Program(context, optimizer, effects, contract, [step for is_wanted, step in lines if is_wanted and step])
@@ -172,6 +186,12 @@ def _avoiding(ops: frozenset[str], step: Step) -> Step:
         context.avoid = before
 
     return run
+
+
+def _change_batch(manager: PassManager, batch: Batch, contract: Contract) -> None:
+    from graphlathe.transforms.batch import CHANGE_BATCH, change_batch  # few requests need it
+
+    Pass(CHANGE_BATCH, partial(change_batch, batch=batch, contract=contract))(manager)
 
 
 def _declare(manager: PassManager, contract: Contract, infers: bool) -> None:

@@ -13,7 +13,10 @@ from graphlathe.ir.declarations import store_type
 from graphlathe.ops.signature import Contradiction, check_signature
 from graphlathe.options import Options
 from graphlathe.transforms import interface
+from graphlathe.transforms.contract import Batch
 from graphlathe.transforms.cut import cut
+from graphlathe.transforms.io_types import new_types
+from graphlathe.transforms.renaming import check_new_names
 
 
 @dataclass
@@ -28,6 +31,8 @@ class Prepared:
     feedback: dict[str, str]
     """For one that was lowered: each state's input, and the output with its next value."""
     is_stateful_file: bool
+    batch: Batch | None
+    """The change of a fixed size that is still to be made."""
 
 
 def prepare(model: Model, options: Options, runtime_accepts: Callable[[], bool], *, lowered: bool = False) -> Prepared:
@@ -47,18 +52,25 @@ def prepare(model: Model, options: Options, runtime_accepts: Callable[[], bool],
     late = {name: shape for name, shape in options.input_shapes.items() if name in options.inputs}
     late = {name: shape for name, shape in late.items() if all(value.name != name for value in graph.inputs)}
     early = {name: shape for name, shape in options.input_shapes.items() if name not in late}
-    interface.fix_input_shapes(model, early, options.dims, options.trust_dim_names)
+    batch = interface.fix_input_shapes(model, early, options.dims, options.trust_dim_names)
     inference = _infer(model, options, runtime_accepts, effects)
     input_mask = [True] * len(graph.inputs)
     if options.inputs or options.outputs:
         input_mask = cut(graph, options.inputs, options.outputs)
-        interface.fix_input_shapes(model, late, {}, options.trust_dim_names)
+        if interface.fix_input_shapes(model, late, {}, options.trust_dim_names) or batch:
+            raise InvalidOption(
+                "input_shapes: a fixed size cannot change while the model is cut; do one, then the other"
+            )
         inference = _infer(model, options, runtime_accepts, effects)
+    if batch and (effects or feedback):
+        raise InvalidOption("input_shapes: a fixed size of a stateful model cannot change")
+    check_new_names(graph, options.rename)
+    new_types(graph, options.io_types)
     if interface.keep_names(model, options.keep):
         inference.graph(graph)
     lost = sorted(set(old_outputs) - {endpoint.name for endpoint in graph.outputs})
     output_mask = list(map(bool, options.outputs or old_outputs))
-    return Prepared(model, inference, input_mask, output_mask, lost, effects, feedback, is_stateful_file)
+    return Prepared(model, inference, input_mask, output_mask, lost, effects, feedback, is_stateful_file, batch)
 
 
 def _infer(model: Model, options: Options, runtime_accepts: Callable[[], bool], effects: Effects | None) -> Inference:

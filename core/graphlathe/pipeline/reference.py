@@ -27,10 +27,10 @@ from graphlathe.validation.validator import Validator
 class Reference:
     def __init__(self, original: Original, options: Options) -> None:
         self.original, self.options, self.scratch = original, options, original.scratch
-        uncut = options.model_copy(update={"inputs": [], "outputs": []})
-        self.is_cut = uncut != options
+        uncut = options.model_copy(update={"inputs": [], "outputs": [], "rename": {}, "io_types": {}})
+        self.is_cut = bool(options.inputs or options.outputs)
         target = original.prepared(options)
-        self.effects = target.effects
+        self.effects, self.batch = target.effects, target.batch
         if self.effects:
             target = original.prepared(options, lowered=True)
         # A cut model gets the original's own values at the cut. If those cannot be had, the cut unoptimized stands in.
@@ -59,7 +59,9 @@ class Reference:
         limits = self.original.task.limits
         task = self.original.task
         feeds = [
-            (task.label(path), samples.load_sample(path, task.label(path), model, limits)) for path in task.samples
+            (task.label(path), feed)
+            for path in task.samples
+            for feed in samples.load_samples(path, task.label(path), model, limits, self.batch)
         ]
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")

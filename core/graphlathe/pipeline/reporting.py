@@ -3,6 +3,7 @@
 import onnx
 import onnxruntime
 
+from graphlathe.ir import dtypes
 from graphlathe.pipeline.attempt import Outcome
 from graphlathe.pipeline.hints import explanations, suggest_options
 from graphlathe.pipeline.job import Job
@@ -24,11 +25,21 @@ def make_report(job: Job, outcome: Outcome) -> Report:
     assumptions = outcome.validation.assumptions
     assumptions[:0] = [*job.assumptions, *(f"input dims named {name} are equal" for name in equal)]
     assumptions += [entry.assumes for name, entry in plan.entries.items() if entry.assumes and name in outcome.fired]
-    hints = list(suggest_options(optimized, plan))
+    hints = list(suggest_options(optimized, plan, output.summary.bytes))
     hints += [f"the declared shape of the output {n!r} was wrong, and is corrected" for n in program.contract.corrected]
     hints += [
         f"keep_precision={name} matches no node of the optimized model"
         for name in unmatched(plan.options.keep_precision, optimized.model)
+    ]
+    if batch := program.contract.batch:
+        ends = [*(v.name for v in optimized.model.graph.inputs), *(e.name for e in optimized.model.graph.outputs)]
+        changed = {plan.options.rename.get(name, name) for name in (*batch.inputs, *batch.outputs)}
+        changed |= {*batch.inputs, *batch.outputs}
+        hints += [f"{name!r} keeps its shape, and is shared by all rows" for name in ends if name not in changed]
+    assumptions += [
+        f"the values of {name!r} fit {dtypes.NAMES[new]}"
+        for name, (old, new) in program.contract.types.items()
+        if not dtypes.holds_every(old, new)
     ]
     if output.parts and prepared.lost_outputs:
         hints.append(f"no part computes the outputs {prepared.lost_outputs}, since no group names them")

@@ -77,6 +77,8 @@ def speed_of(job: Job, outcome: Outcome) -> Speed | str:
     validator = job.validator
     if validator.obstacle or validator.cut_inputs or outcome.rewritten.prepared.effects:
         return validator.obstacle or "a stateful model, or one that is cut at its inputs, has no original to race"
+    if (batch := outcome.contract.batch) and isinstance(batch.new, int):
+        return "the original and the result take batches of different sizes"
     job.stage.progress("measure")
     try:
         result = _runnable(job, outcome)

@@ -62,6 +62,13 @@ def _end_with(parent: int) -> None:
     os._exit(1)
 
 
+def _from_its_folder(path: str) -> str:
+    """onnxruntime takes no path that is not UTF-8, and only a folder of the user's can make one so."""
+    folder, name = os.path.split(path)
+    os.chdir(folder)
+    return name
+
+
 def _open(model: bytes | str, settings: Settings) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, settings.threads
@@ -73,12 +80,15 @@ def _open(model: bytes | str, settings: Settings) -> Any:
     if not settings.prepack:
         options.add_session_config_entry("session.disable_prepacking", "1")
     if settings.profile_prefix:
-        options.enable_profiling, options.profile_file_prefix = True, settings.profile_prefix
+        options.enable_profiling, options.profile_file_prefix = True, _from_its_folder(settings.profile_prefix)
     if settings.data_folder:
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", settings.data_folder)
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", os.fsencode(settings.data_folder)
+        )
     if settings.custom_op_library:
-        options.register_custom_ops_library(settings.custom_op_library)
+        options.register_custom_ops_library(os.fsencode(settings.custom_op_library))
     options.add_session_config_entry("session.load_model_format", "ONNX")  # whatever the file's name ends in
+    model = _from_its_folder(model) if isinstance(model, str) else model
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
 

@@ -23,17 +23,21 @@ class Session:
         self._child.bytes_given += self._size
         self.inputs, self.outputs = self._child.call(child.open_session, self._key, self._model, self._settings)
 
+    def adapted(self, values: Feed) -> Feed:
+        """The values as the model takes them when it is timed."""
+        return values
+
     def feed_of(self, values: Feed) -> Feed:
         """Of the values, the model takes those that it has inputs for."""
         return {name: values[name] for name in self.inputs if name in values}
 
     def profile(self, values: Feed, runs: int) -> dict[str, float]:
-        return self._child.call(child.profile, self._key, self.feed_of(values), runs)
+        return self._child.call(child.profile, self._key, self.feed_of(self.adapted(values)), runs)
 
     def race(
         self, other: "Session", values: Feed, seconds: float, least_rounds: int
     ) -> tuple[list[list[float]], float]:
-        keys, feeds = [self._key, other._key], [self.feed_of(values), other.feed_of(values)]
+        keys, feeds = [self._key, other._key], [each.feed_of(each.adapted(values)) for each in (self, other)]
         return self._child.call(child.race, keys, feeds, seconds, least_rounds)
 
     def run(self, values: Feed) -> dict[str, Any]:

@@ -5,8 +5,24 @@ from dataclasses import dataclass, field
 from graphlathe.report import Precision
 
 
+@dataclass(frozen=True)
+class Batch:
+    """A size that the model has fixed, and that becomes a name or another size."""
+
+    old: int
+    new: int | str
+    inputs: dict[str, int]
+    """The axis that has it, for each input that does."""
+    outputs: dict[str, int] = field(default_factory=dict)
+
+
 @dataclass
 class Contract:
+    batch: Batch | None = None
+    types: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The old and the new type of each input and output that has changed its type."""
+    names: dict[str, str] = field(default_factory=dict)
+    """The new names of inputs and outputs. All else here goes by the old ones."""
     may_fix_dims: bool = False
     """Whether dims that were dynamic may now be sizes."""
     corrected: list[str] = field(default_factory=list)

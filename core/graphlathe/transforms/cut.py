@@ -32,6 +32,7 @@ def cut(graph: Graph, inputs: Sequence[str | None], outputs: Sequence[str | None
         seen: set[str] = set()
         for name in filter(None, names):
             if name not in named:
+                _refuse_inner_value(graph, name)
                 raise unknown_name("value", name, named)
             if name in seen:
                 raise InvalidOption(f"{side}: {name!r} is listed twice")
@@ -55,6 +56,13 @@ def cut(graph: Graph, inputs: Sequence[str | None], outputs: Sequence[str | None
     for value in graph.inputs:
         forget(value)
     return mask
+
+
+def _refuse_inner_value(graph: Graph, name: str) -> None:
+    for node in graph.nodes:
+        if any(value.name == name for body in node.bodies for inner in body.with_bodies() for value in inner.values()):
+            where = "a branch" if node.op == "If" else "the body"
+            raise InvalidOption(f"cannot cut at {name!r}: it is inside {where} of {node}; cut at that node's outputs")
 
 
 def _set_outputs(graph: Graph, values: dict[str, Value]) -> None:

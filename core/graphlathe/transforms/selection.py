@@ -1,7 +1,7 @@
 """Which nodes the user means."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from graphlathe.ir import Model, Node
 
@@ -22,5 +22,9 @@ def _names(node: Node) -> list[str]:
 
 
 def unmatched(patterns: Sequence[str], model: Model) -> list[str]:
-    names = {name for graph in model.graphs() for node in graph.nodes for name in _names(node)}
-    return [pattern for pattern in patterns if not any(map(wildcard(pattern).fullmatch, names))]
+    names = {name for graph in model.graphs() for node in graph.nodes if patterns for name in _names(node)}
+    return [pattern for pattern in patterns if not matches_any(pattern, names)]
+
+
+def matches_any(pattern: str, names: Iterable[str]) -> bool:
+    return any(map(wildcard(pattern).fullmatch, names))

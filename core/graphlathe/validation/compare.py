@@ -1,6 +1,7 @@
 """Comparing two results."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,10 +25,9 @@ class Tolerance:
     slack: float = 1
 
     @classmethod
-    def of(cls, model: Model, options: Options, in_half: bool = False) -> "Tolerance":
+    def of(cls, model: Model, options: Options, also: Iterable[int] = ()) -> "Tolerance":
         computed = {v.dtype for graph in model.graphs() for v in graph.values() if v.producer and not v.const}
-        if in_half:
-            computed.add(dtypes.FLOAT16)
+        computed.update(also)
         return cls(options.rtol, options.atol, max((_RELATIVE.get(dtype, 0) for dtype in computed), default=0))
 
     def widened(self, slack: float) -> "Tolerance":

@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,21 +12,57 @@ from graphlathe.ir import Array, Model, Value, dtypes
 from graphlathe.ir.declarations import DeclaredDim, declared_shape, fits
 from graphlathe.runtime import Feed
 from graphlathe.task import Limits
+from graphlathe.transforms.contract import Batch
+
+_MOST_ROWS = 8
 
 
-def load_sample(path: Path, label: str, model: Model, limits: Limits) -> Feed:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            size = sum(member.file_size for member in archive.zip.infolist()) if archive.zip else 0
-            limits.check("max_validation_size", size, f"the bytes of the sample {label!r}")
-            arrays = {name: np.asarray(archive[name]) for name in archive.files}
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InvalidOption(f"samples: {label!r} is not an .npz file of plain arrays: {error}") from None
+def load_samples(path: Path, label: str, model: Model, limits: Limits, batch: Batch | None) -> list[Feed]:
+    """One feed, unless the sample has the batch size that the result is to take: then some of its rows, one by one."""
+    arrays = _by_input(_read(path, label, limits), model, label)
     inputs = {value.name: value for value in model.graph.inputs}
-    check_shapes({name: array.shape for name, array in arrays.items()}, model, f"samples: {label!r}")
+    feeds = list(_old_batches(arrays, batch)) if batch else [arrays]
+    check_shapes({name: array.shape for name, array in feeds[0].items()}, model, f"samples: {label!r}")
     if missing := [name for name, value in inputs.items() if name not in arrays and value.stored is None]:
         raise InvalidOption(f"samples: {label!r} has no array for the input {missing[0]!r}")
-    return {name: _converted(array, inputs[name], label) for name, array in arrays.items()}
+    return [{name: _converted(array, inputs[name], label) for name, array in feed.items()} for feed in feeds]
+
+
+def _read(path: Path, label: str, limits: Limits) -> dict[str, Array]:
+    try:
+        with path.open("rb") as file:
+            if not (magic := file.read(len(np.lib.format.MAGIC_PREFIX))):
+                raise InvalidOption(f"samples: {label!r} is empty")
+            if magic == np.lib.format.MAGIC_PREFIX:
+                limits.check("max_validation_size", path.stat().st_size, f"the bytes of the sample {label!r}")
+                return {"arr_0": np.array(np.load(path, mmap_mode="r"))}
+            with np.lib.npyio.NpzFile(file) as archive:
+                size = sum(member.file_size for member in archive.zip.infolist()) if archive.zip else 0
+                limits.check("max_validation_size", size, f"the bytes of the sample {label!r}")
+                return {name: np.asarray(archive[name]) for name in archive.files}
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InvalidOption(f"samples: {label!r} is not an .npz file of plain arrays: {error}") from None
+
+
+def _by_input(arrays: dict[str, Array], model: Model, label: str) -> dict[str, Array]:
+    """numpy numbers the arrays that were saved without names."""
+    numbered, inputs = [f"arr_{index}" for index in range(len(arrays))], model.graph.inputs
+    if not arrays or arrays.keys() != set(numbered) or any(value.name in arrays for value in inputs):
+        return arrays
+    names = [value.name for value in inputs if value.stored is None or len(arrays) == len(inputs)]
+    if len(names) != len(arrays):
+        raise InvalidOption(f"samples: {label!r} has {len(arrays)} arrays without names, but the inputs are {names}")
+    return {name: arrays[key] for name, key in zip(names, numbered, strict=True)}
+
+
+def _old_batches(arrays: dict[str, Array], batch: Batch) -> Iterator[dict[str, Array]]:
+    sizes = {arrays[name].shape[axis : axis + 1] if name in arrays else () for name, axis in batch.inputs.items()}
+    if len(sizes) > 1 or not (size := sizes.pop()) or not size[0]:
+        yield arrays
+        return
+    for start in range(0, size[0], batch.old)[:_MOST_ROWS]:
+        rows = np.arange(start, start + batch.old)
+        yield arrays | {name: arrays[name].take(rows, axis, mode="wrap") for name, axis in batch.inputs.items()}
 
 
 def _converted(array: Array, value: Value, label: str) -> Array:

@@ -13,6 +13,10 @@ from graphlathe.ir import Model
 from graphlathe.options import Options
 from graphlathe.runtime import Feed, RunFailed
 from graphlathe.task import Limits
+from graphlathe.transforms.io_types import new_types
+from graphlathe.transforms.renaming import interface_names
+from graphlathe.transforms.selection import matches_any
+from graphlathe.validation.adapters import Retyped
 from graphlathe.validation.compare import is_informative
 from graphlathe.validation.guesses import LOUDNESSES, STYLES, CannotGuess, Guesser, Style
 from graphlathe.validation.runner import Runnable
@@ -46,6 +50,9 @@ class Search:
         self.notes: list[str] = []
         self._wasted_seconds = 0.0
         self._styles = list(STYLES)
+        wishes = {key: name for key, name in options.io_types.items() if matches_any(key, interface_names(model.graph))}
+        self._rounding = Retyped(new_types(model.graph, wishes))
+        """Both models get numbers that the result's input types hold."""
 
     def run(self, samples: Sequence[tuple[str, Feed]], limits: Limits) -> None:
         for origin, sample in samples:
@@ -117,7 +124,7 @@ class Search:
 
     def _try(self, feed: Feed, *, must_be_new: bool = False) -> bool:
         """With `must_be_new`, a run only counts if it takes a new branch or wakes a detector."""
-        start = time.monotonic()
+        start, feed = time.monotonic(), self._rounding.from_model(self._rounding.to_model(feed))
         try:
             results = self.session.run(feed)
         except RunFailed as error:

@@ -26,12 +26,18 @@ def interface_complaint(expected: Model, result: ModelProto, contract: Contract)
     inputs = [value.declared or ValueInfoProto() for value in expected.graph.inputs]
     outputs = [endpoint.info for endpoint in expected.graph.outputs]
     for side, before, after in (("input", inputs, _inputs(result)), ("output", outputs, list(result.graph.output))):
-        if [info.name for info in before] != [info.name for info in after]:
-            return f"its {side}s are {[info.name for info in after]} instead of {[info.name for info in before]}"
+        names = [contract.names.get(info.name, info.name) for info in before]
+        if names != [info.name for info in after]:
+            return f"its {side}s are {[info.name for info in after]} instead of {names}"
         for old, new in zip(before, after, strict=True):
-            is_fixed = contract.may_fix_dims and _outline(old) == _outline(new)
-            is_corrected = side == "output" and old.name in contract.corrected and _outline(old)[0] == _outline(new)[0]
-            if old.type != new.type and not (is_fixed or is_corrected):
+            wanted = ValueInfoProto(type=old.type)
+            if old.name in contract.types:
+                wanted.type.tensor_type.elem_type = contract.types[old.name][1]
+            is_fixed = contract.may_fix_dims and _outline(wanted) == _outline(new)
+            is_corrected = (
+                side == "output" and old.name in contract.corrected and _outline(wanted)[0] == _outline(new)[0]
+            )
+            if wanted.type != new.type and not (is_fixed or is_corrected):
                 return f"the type of its {side} {old.name!r} changed"
     return None
 

@@ -1,19 +1,20 @@
 """Holding results against the original."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from graphlathe.formats.skeleton import scan
-from graphlathe.ir import Model
+from graphlathe.ir import Model, dtypes
 from graphlathe.options import Options
 from graphlathe.report import OutputComparison, Validation, ValidationRun
 from graphlathe.runtime import Feed, RunFailed, Session
 from graphlathe.task import Limits
 from graphlathe.transforms.contract import Contract
+from graphlathe.validation.adapters import adapters_for
 from graphlathe.validation.compare import Tolerance, compare
 from graphlathe.validation.deployment import Deployment, run_files
 from graphlathe.validation.errors import relative_error
@@ -85,7 +86,17 @@ class Validator:
         return trial.feed | {name: trial.values[name] for name in self.cut_inputs}
 
     def as_result(self, path: Path, contract: Contract) -> Runnable:
-        return Runnable(scan(path), self.original.library)
+        """The file behind adapters that give it the original's interface."""
+        result = Runnable(scan(path), self.original.library)
+        result.adapters = adapters_for(contract, list(map(self.feed_of, self.trials)))
+        return result
+
+    def as_probed(self, path: Path, contract: Contract, trials: Iterable[Trial]) -> tuple[Runnable, list[Feed]]:
+        """The file as it is, and feeds that it takes. Its inner values cannot be adapted."""
+        feeds = list(map(self.feed_of, trials))
+        for adapter in adapters_for(contract, feeds):
+            feeds = list(map(adapter.to_model, feeds))
+        return Runnable(scan(path), self.original.library), feeds
 
     def check(
         self, results: list[Runnable], contract: Contract, *, are_parts: bool, is_delivered: bool = True
@@ -94,7 +105,8 @@ class Validator:
 
         Files that the user gets are also opened as the user will open them.
         """
-        self.tolerance = Tolerance.of(self.model, self.options, contract.computes_in_half)
+        narrowest = [new for _, new in contract.types.values()] + [dtypes.FLOAT16] * contract.computes_in_half
+        self.tolerance = Tolerance.of(self.model, self.options, narrowest)
         if complaint := self._structural_complaint(results, are_parts, contract):
             return Validation(status="failed", reason=f"the result is malformed: {complaint}")
         if self.obstacle:
@@ -168,6 +180,8 @@ class Validator:
             return Validation(status="failed", reason=complaint)
         if mismatch and self._is_erratic:
             return Validation(status="unverified", reason="two runs of the original on the same inputs differ")
+        if contract.batch:
+            notes.append("the result ran on the rows of several runs at once, and each was held against its own")
         if self.original.noise_sources:
             notes.append("random ops were given the same noise in both models")
         if contract.precision and not self.feedback:

@@ -1,7 +1,6 @@
 """`graphlathe optimize`."""
 
-import os
-import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +9,22 @@ import click
 from graphlathe.options import Options
 from graphlathe_service.cli import display
 from graphlathe_service.cli.flags import given, option_flags
-from graphlathe_service.cli.running import INPUT, OUTPUT, Invocation, exit_codes, job_flags
+from graphlathe_service.cli.running import Invocation, exit_codes, job_flags
 
 
 @click.command(params=[*option_flags(Options, name="TARGET's")])
-@click.argument("source", type=INPUT)
-@click.argument("destination", type=OUTPUT, metavar="TARGET")
+@click.argument("source", type=click.Path(exists=True, path_type=Path))
+@click.argument("destination", type=click.Path(readable=False, path_type=Path), metavar="TARGET")
 @job_flags
 def optimize(destination: Path, **flags: Any) -> None:
-    """Optimize SOURCE, check the result and write it to TARGET, which may be SOURCE."""
-    invocation, target = Invocation.take(flags), destination
-    if target.exists() and not target.is_file():
-        raise click.UsageError(f"TARGET {str(target)!r} is not a regular file, so it cannot be replaced")
-    invocation.check_paths(target)
-    linked = Path(os.path.realpath(target))
-    name = linked.name if linked.parent == Path(os.path.realpath(target.parent)) else target.name
-    with (
-        exit_codes(),
-        invocation.staged(Options.parse({"name": name} | given(flags)), target.parent) as (report, files),
-    ):
-        from graphlathe.formats.publishing import publish_model
+    """Optimize SOURCE, check the result and write it to TARGET, which may be SOURCE.
 
-        publish_model(files, target, invocation.sources(), shutil.move, rename=False)
-    display.show_report(report, target)
+    If SOURCE is a folder, every .onnx model in it goes to the same place under TARGET.
+    """
+    invocation = Invocation.take(flags)
+    with exit_codes():
+        if invocation.source.is_dir():
+            from graphlathe_service.cli.folder import optimize_folder
+
+            sys.exit(optimize_folder(invocation, destination, given(flags)))
+        display.show_report(invocation.optimize(destination, given(flags)), destination)

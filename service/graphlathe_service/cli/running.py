@@ -3,9 +3,10 @@
 import atexit
 import gc
 import os
+import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -19,6 +20,8 @@ from graphlathe.options import CompareOptions, Options
 from graphlathe.report import Report
 from graphlathe.task import Task
 from graphlathe_service.cli import display
+from graphlathe_service.cli.config import read_config
+from graphlathe_service.cli.flags import given
 
 if TYPE_CHECKING:
     from graphlathe.formats.publishing import Sources
@@ -42,6 +45,7 @@ def job_flags(command: Command) -> Command:
         click.option(
             "--custom-op-library", type=INPUT, help="A shared library that onnxruntime needs to run the model."
         ),
+        click.option("--config", type=INPUT, metavar="FILE.toml", help="Options, samples and rules. Flags win."),
         click.option("--server", metavar="URL", help="Run on this Graphlathe service, with GRAPHLATHE_TOKEN if set."),
     )
     for flag in reversed(flags):
@@ -57,20 +61,25 @@ class Invocation:
     report_path: Path | None
     custom_op_library: Path | None
     server: str | None
+    needs_digests: bool = False
+    neighbours: Sequence[Path] = ()
+    """In a folder: the other models' files, which must stay whole too."""
 
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
-        """Takes out of `flags` all that is not an option."""
-        return cls(**{field.name: flags.pop(field.name) for field in fields(cls)})
+        """Takes out of `flags` all that is not an option, and adds to it those of the config file."""
+        if config := flags.pop("config"):
+            flags |= read_config(config) | given(flags)
+        return cls(**{field.name: flags.pop(field.name) for field in fields(cls) if field.name in flags})
 
     def check_paths(self, target: Path | None) -> None:
         report_path = self.report_path
-        if not self.source.is_file():
+        if not (self.source.is_file() or self.source.is_dir()):
             raise click.UsageError(f"SOURCE {str(self.source)!r} is not a regular file")
         for path in filter(None, (target, report_path)):
             if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
                 raise click.UsageError(f"cannot write {str(path)!r}: its folder is missing or read-only")
-        if report_path and report_path.suffix not in (".json", ".html"):
+        if report_path and report_path.suffix.lower() not in (".json", ".html", ".htm"):
             raise click.UsageError(f"--report {str(report_path)!r} should end in .json or .html")
         if report_path and report_path.resolve() in (self.source.resolve(), target and target.resolve()):
             raise click.UsageError(f"--report {str(report_path)!r} would overwrite the model")
@@ -78,7 +87,22 @@ class Invocation:
     def sources(self) -> "Sources":
         from graphlathe.formats.publishing import Sources
 
-        return Sources(self.source, [*self.samples, *self.rules, *filter(None, [self.custom_op_library])])
+        return Sources(
+            self.source, [*self.samples, *self.rules, *filter(None, [self.custom_op_library]), *self.neighbours]
+        )
+
+    def optimize(self, target: Path, options: Mapping[str, object]) -> Report:
+        if target.exists() and not target.is_file():
+            raise click.UsageError(f"TARGET {str(target)!r} is not a regular file, so it cannot be replaced")
+        self.check_paths(target)
+        linked = Path(os.path.realpath(target))
+        name = linked.name if linked.parent == Path(os.path.realpath(target.parent)) else target.name
+        named = {"name": os.fsencode(name).decode(errors="replace")}
+        with self.staged(Options.parse({**named, **options}), target.parent) as (report, files):
+            from graphlathe.formats.publishing import publish_model
+
+            publish_model(files, target, self.sources(), shutil.move, rename=False)
+        return report
 
     @contextmanager
     def staged(self, options: Options, beside: Path) -> Iterator[tuple[Report, list[Path]]]:
@@ -90,7 +114,9 @@ class Invocation:
     def run(
         self, options: Options, folder: Path, other: Path | None = None, comparing: CompareOptions | None = None
     ) -> Report:
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the folder is removed
+        for number in (signal.SIGTERM, signal.SIGHUP):  # so that the folder is removed
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda received, _: sys.exit(128 + received))
         if self.report_path and self.report_path.exists():
             for sources in (self.sources(), *([replace(self, source=other).sources()] if other else [])):
                 sources.protect(self.report_path.resolve(), "choose another name for the report")
@@ -103,7 +129,7 @@ class Invocation:
             other=other,
             trusted=True,
             custom_op_library=self.custom_op_library,
-            needs_digests=self.report_path is not None,
+            needs_digests=self.needs_digests or self.report_path is not None,
             may_fork=True,
         )
         try:
@@ -115,7 +141,7 @@ class Invocation:
         return report
 
     def _save(self, report: Report) -> None:
-        if self.report_path and self.report_path.suffix == ".html":
+        if self.report_path and self.report_path.suffix.lower() != ".json":
             from graphlathe_service.html_report import report_page
 
             self.report_path.write_text(report_page(report), encoding="utf-8")
