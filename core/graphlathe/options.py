@@ -150,7 +150,7 @@ class Options(BaseOptions):
     input_shapes: Annotated[dict[str, list[Annotated[Size | str, BeforeValidator(_dim)]]], BeforeValidator(_shapes)] = (
         Field(
             default={},
-            description="Set an input's shape, as in x:1,3,224,224. A fixed batch may get another size or a name, as in "
+            description="Set an input's shape, as in x:1,3,224,224. A fixed batch may get a new size or a name, as in "
             "x:batch,3,224,224.",
         )
     )

@@ -42,7 +42,9 @@ from graphlathe.transforms.precision import CONVERT_PRECISION, convert_precision
 from graphlathe.transforms.quantization.emit import QUANTIZE, Quantization, quantize
 from graphlathe.transforms.renaming import rename, strip
 
-_FOLD_SHAPES = apply_everywhere("fold_shapes", FAMILIES["shapes"] + FAMILIES["no-ops"])
+_FOLD_SHAPES = apply_everywhere(
+    "fold_shapes", FAMILIES["shapes"] + FAMILIES["no-ops"].where(lambda rule: "Slice" in rule.ops)
+)
 
 
 @dataclass

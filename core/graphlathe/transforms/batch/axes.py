@@ -36,11 +36,10 @@ def routes_of(node: Node) -> Routes | None:
         return Routes([[(perm_of(node) or []).index(axis) for axis in range(rank)]])
     if op in ("Concat", "GatherElements", "ScatterElements"):
         return Routes([without([axis_of(node)])] * len(ranks), broadcasts=False)
-    if op in ("MatMul", "MatMulInteger") and min(ranks[:2]) > 1:
-        return Routes([[*from_behind(ranks[0])[:-1], None], [*from_behind(ranks[1])[:-2], None, rank - 1]])
-    if op == "Gemm":
-        a, b = [0, None][:: -1 if node.attr("transA") else 1], [None, 1][:: -1 if node.attr("transB") else 1]
-        return Routes([a, b, *map(from_behind, ranks[2:])])
+    if op in _PRODUCTS and min(ranks[:2]) > 1 and not (node.attr("transBatchA") or node.attr("transBatchB")):
+        a = [*from_behind(ranks[0])[:-2], *[rank - 2, None][:: -1 if node.attr("transA") else 1]]
+        b = [*from_behind(ranks[1])[:-2], *[None, rank - 1][:: -1 if node.attr("transB") else 1]]
+        return Routes([a, b, *map(from_behind, ranks[2:] if op == "Gemm" else ())])
     if op == "Gather" and (axis := axis_of(node)) is not None:
         return Routes([[*range(axis), None, *range(axis + ranks[1], rank)], list(range(axis, axis + ranks[1]))])
     if op == "GatherND" and isinstance(depth := node.inputs[1].dims[-1], int):
@@ -69,6 +68,7 @@ def routes_of(node: Node) -> Routes | None:
     return None if axes is None else Routes([without(list(axes))])
 
 
+_PRODUCTS = ("Gemm", "MatMul", "MatMulInteger", "com.microsoft::FusedMatMul")
 _BY_SAMPLE = {
     "Attention",
     "GridSample",

@@ -52,7 +52,9 @@ class Mover:
         return sorted(found, key=lambda p: (shape[p.axis] != self.old, p.axis == len(shape) - 1, p.outer != 1))
 
     def alternatives(self, rows: Rows) -> list[Place]:
-        return [rows.place, *(() if rows.is_sure else self.places(rows.shape, rows.stride))]
+        """First those that take only a Reshape. A batch of 1 can also be transposed to any axis."""
+        anywhere = map(Place, range(len(rows.shape) if self.old == 1 else 0))
+        return [rows.place, *(() if rows.is_sure else (*self.places(rows.shape, rows.stride), *anywhere))]
 
     def extent(self, dim: Dim) -> Value | None:
         if isinstance(dim, int):
