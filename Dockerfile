@@ -10,7 +10,8 @@ RUN /opt/graphlathe/bin/pip install --quiet --no-cache-dir --no-deps . && /opt/g
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --no-create-home graphlathe && install -d -o graphlathe /var/lib/graphlathe
 COPY --from=build /opt/graphlathe /opt/graphlathe
-ENV PATH=/opt/graphlathe/bin:$PATH GRAPHLATHE_DATA_DIR=/var/lib/graphlathe
+# `docker stop` kills after 10 seconds, so the drain time is shorter here than elsewhere.
+ENV PATH=/opt/graphlathe/bin:$PATH GRAPHLATHE_DATA_DIR=/var/lib/graphlathe GRAPHLATHE_DRAIN_TIME=9
 USER 10001
 EXPOSE 8000
 HEALTHCHECK --start-period=30s CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]

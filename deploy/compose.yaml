@@ -9,6 +9,7 @@ x-graphlathe: &graphlathe
   environment:
     GRAPHLATHE_REDIS_URL: redis://redis:6379
     GRAPHLATHE_STORAGE_URL: /var/lib/graphlathe/shared
+    GRAPHLATHE_DRAIN_TIME: 290 # within stop_grace_period
     GRAPHLATHE_TOKEN: ${GRAPHLATHE_TOKEN:-}
   volumes:
     - jobs:/var/lib/graphlathe

@@ -8,7 +8,7 @@ import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-NEEDS = ("download", "chromium", "redis")
+NEEDS = ("download", "chromium", "redis", "nginx")
 
 
 def pytest_addoption(parser):

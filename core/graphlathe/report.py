@@ -33,6 +33,8 @@ class PassReport(_Part):
 
 class PartReport(ModelSummary):
     file: str
+    inputs: list[str] = []
+    outputs: list[str] = []
 
 
 class ValueSummary(_Part):

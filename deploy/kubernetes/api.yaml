@@ -17,11 +17,13 @@ spec:
         runAsNonRoot: true
         fsGroup: 10001
       volumes:
-        - {name: data, emptyDir: {}}
-        - {name: tmp, emptyDir: {}}
+        - {name: data, emptyDir: {sizeLimit: 16Gi}}
+        - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
       containers:
         - name: api
           image: graphlathe
+          env:
+            - {name: GRAPHLATHE_DRAIN_TIME, value: "280"} # with any preStop pause, within the grace period
           envFrom:
             - configMapRef: {name: graphlathe}
             - secretRef: {name: graphlathe}
@@ -35,8 +37,11 @@ spec:
           ports:
             - {name: http, containerPort: 8000}
           resources:
-            requests: {cpu: 500m, memory: 256Mi}
-            limits: {memory: 1Gi}
+            requests: {cpu: 500m, memory: 256Mi, ephemeral-storage: 8Gi} # uploads wait here on their way to the storage
+            limits: {memory: 1Gi, ephemeral-storage: 18Gi}
+          lifecycle:
+            preStop: # requests still arrive until the pod has left every load balancer
+              exec: {command: [sleep, "10"]}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
@@ -44,8 +49,8 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
+          readinessProbe: # /readyz also asks Redis, whose outage would take every pod out of service at once
+            httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
 ---
 apiVersion: v1

@@ -18,11 +18,13 @@ spec:
         runAsNonRoot: true
         fsGroup: 10001
       volumes:
-        - {name: data, emptyDir: {}}
-        - {name: tmp, emptyDir: {}}
+        - {name: data, emptyDir: {sizeLimit: 48Gi}}
+        - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
       containers:
         - name: worker
           image: graphlathe
+          env:
+            - {name: GRAPHLATHE_DRAIN_TIME, value: "280"} # with any preStop pause, within the grace period
           envFrom:
             - configMapRef: {name: graphlathe}
             - secretRef: {name: graphlathe}
@@ -35,5 +37,7 @@ spec:
             capabilities: {drop: [ALL]}
           args: [worker]
           resources:
-            requests: {cpu: "1", memory: 9Gi}
-            limits: {memory: 9Gi} # above GRAPHLATHE_JOB_MEMORY_LIMIT, so that Graphlathe can say why a job ended
+            requests: {cpu: "1", memory: 9Gi, ephemeral-storage: 16Gi}
+            limits:
+              memory: 9Gi # above GRAPHLATHE_JOB_MEMORY_LIMIT, so that Graphlathe can say why a job ended
+              ephemeral-storage: 50Gi

@@ -20,6 +20,7 @@ KINDS = {
     "not-acceptable": (406, "The reply cannot take the form asked for"),
     "cancelled": (409, "The job was cancelled"),
     "too-large": (413, "The request is over a limit"),
+    "unsupported-encoding": (415, "The body's content coding is not supported"),
     "range-not-satisfiable": (416, "The range lies outside the file"),
     "invalid-model": (422, "The model cannot be used"),
     "invalid-option": (422, "An option cannot be used"),

@@ -1,18 +1,22 @@
 """What an operator can set, each as an environment variable named GRAPHLATHE_<FIELD>."""
 
 import math
-import os
 from dataclasses import fields
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field, SecretStr
+from pydantic import AfterValidator, ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from graphlathe.cpus import usable_cpus
 from graphlathe.task import Limits
 
 PREFIX = "GRAPHLATHE_"
 GIB = 1 << 30
+
+
+def _as_prefix(path: str) -> str:
+    return "".join(f"/{part}" for part in path.split("/") if part)
 
 
 class Settings(BaseSettings):
@@ -21,10 +25,12 @@ class Settings(BaseSettings):
 
     data_dir: Path | None = None
     """Where jobs are kept. Without it, a temporary folder that goes when the server does."""
-    workers: int = Field(default=min(os.cpu_count() or 1, 4), gt=0)
+    workers: int = Field(default=min(usable_cpus(), 4), gt=0)
     token: SecretStr | None = None
     log_format: Literal["json", "text"] = "json"
     drain_time: float = Field(default=25, ge=0)
+    outage_time: float = Field(default=600, ge=0)
+    root_path: Annotated[str, AfterValidator(_as_prefix)] = Field(default="", pattern=r"^[\w/.~-]*$")
 
     cache: bool = True
     result_ttl: float = Field(default=3600, ge=1)
@@ -41,6 +47,11 @@ class Settings(BaseSettings):
 
     redis_url: SecretStr | None = None
     storage_url: str | None = None
+
+    @property
+    def patience(self) -> float:
+        """The part of the drain time in which work may go on. The rest is for stopping it."""
+        return self.drain_time - min(2, self.drain_time / 2)
 
     @property
     def limits(self) -> Limits:

@@ -84,7 +84,7 @@ def test_a_larger_batch_changes_too(size):
 @pytest.mark.parametrize(
     ("code", "rows", "cause"),
     [
-        ("x - ReduceMean(x, [0])", 1, "ReduceMean node 'v0': it mixes the rows"),
+        ("x - ReduceMean(x, [0])", 1, "ReduceMean node 'v1': it mixes the rows"),
         ("Softmax(x, axis=0)", 2, "Softmax node"),
         ("x @ Transpose(x)", 1, "MatMul node"),
         ("Concat(x, x, axis=0)", 1, "Concat node"),

@@ -55,8 +55,9 @@ def is_float(node):
 
 
 def loses_the_sign_of_zero(node, build):
-    is_new = is_float(node) and node.inputs[0].producer is None
-    return is_new and build.like(node, build.op("Sub", 0.0, build.op("Sub", 0.0, node.inputs[0])))
+    x = node.inputs[0]
+    is_new = is_float(node) and x.producer is None and not x.const and build.opset >= 9
+    return is_new and build.like(node, build.op("Mul", build.op("Abs", x), build.op("Sign", x)))
 
 
 def loses_nan(node, build):
@@ -86,9 +87,11 @@ def forgets_negative_integers(node, build):
 
 
 def fails_on_an_empty_batch(node, build):
-    x, shape = node.inputs[0], node.output.shape
-    is_new = x.producer is None and x.rank == 2 and not isinstance(shape[0], int)
-    return is_new and build.like(node, build.op("Reshape", x, [0, -1]))
+    x = node.inputs[0]
+    if x.producer or not x.shape or isinstance(x.shape[0], int) or build.opset < 10:
+        return None
+    rows = build.op("Gather", x, [0]), build.op("Slice", x, [1], [2**62], [0])
+    return build.like(node, build.op("Concat", *rows, axis=0))
 
 
 def squeezes_a_batch_of_one(node, build):
@@ -115,7 +118,7 @@ def swaps_two_operands(node, build):
 
 
 PLANTED = [
-    (loses_the_sign_of_zero, "Reshape", True),
+    (loses_the_sign_of_zero, "Transpose", True),
     (loses_nan, "Relu", True),
     (changes_a_last_bit, "Div", True),
     (rounds_halves_up, "Round", True),

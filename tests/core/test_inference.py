@@ -139,7 +139,7 @@ def test_fixed_dims_reach_other_inputs_and_the_outputs(options):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"dims": {"n": 2}}, "unknown input dim 'n'"), ({"input_shapes": {"x": [2, 4]}}, "cannot change from 3 to 4")],
+    [({"dims": {"n": 2}}, "unknown input dim 'n'"), ({"input_shapes": {"x": [2, 3, 4]}}, "does not fit input 'x'")],
 )
 def test_shapes_that_do_not_fit_are_refused(options, message):
     with pytest.raises(InvalidOption, match=message):

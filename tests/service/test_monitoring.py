@@ -2,10 +2,8 @@ import json
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
-from graphs import parse
 from service.harness import eventually, problem, serve
 
 MODEL = (Path(__file__).parents[2] / "examples/classifier.onnx").read_bytes()
@@ -66,20 +64,3 @@ def test_metrics_count_requests_and_jobs(guarded):
     eventually(lambda: sample("graphlathe_jobs_total", command="optimize", outcome="invalid-model") == 1)
     assert sample("graphlathe_http_requests_total", method="POST", route="/optimize", status="422") == 1
     assert sample("graphlathe_process_resident_memory_bytes") > 0
-
-
-@pytest.mark.chromium
-def test_a_browser_gets_the_report_as_a_page_in_which_names_stay_text(server, chromium):
-    name = "<img src=x onerror=alert(1)>"
-    proto = parse("(float[N] x) => (float[N] y) {t = Identity(x) y = Relu(t)}")
-    proto.graph.output[0].name = proto.graph.node[1].output[0] = name
-    report = server.optimize(proto.SerializeToString(), name="<b>.onnx").json()
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-        page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
-        page.goto(str(server.http.base_url.join(f"/jobs/{report['id']}")))
-        assert name in page.inner_text("body")
-        assert (page.locator("img").count(), page.locator(".cards .passed").count()) == (0, 1)
-        with page.expect_download() as download:
-            page.get_by_text("<b>.onnx").click()
-        assert download.value.path().stat().st_size == report["files"][0]["bytes"]

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 
@@ -14,7 +13,7 @@ from graphlathe.options import Options
 from graphlathe_service.problems import KINDS
 from graphlathe_service.settings import Settings, variable
 from service.harness import AS_MODEL, on_both_back_ends, problem, serve
-from service.models import REDUCIBLE, npz, op_types
+from service.models import REDUCIBLE
 
 ROOT = Path(__file__).parents[2]
 
@@ -75,43 +74,6 @@ def test_the_openapi_document_describes_every_option_and_refers_to_nothing_missi
 def test_the_docs_name_every_problem_and_setting():
     manual = (ROOT / "docs/http-api.md").read_text() + (ROOT / "docs/deployment.md").read_text()
     assert [name for name in (*KINDS, *map(variable, Settings.model_fields)) if f"`{name}`" not in manual] == []
-
-
-@pytest.mark.chromium
-def test_swagger_ui_uploads_and_downloads_with_its_defaults_and_no_internet(server, chromium, tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    (tmp_path / "in.onnx").write_bytes(REDUCIBLE)
-    (tmp_path / "sample.npz").write_bytes(npz(x=np.ones((11, 3), np.float32)))
-    home, outside = str(server.http.base_url), []
-
-    def keep_inside(route):
-        outside.append(route.request.url)
-        route.abort()
-
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        page.route(lambda url: not url.startswith((home, "blob:")), keep_inside)
-        page.goto(home)
-        operation = page.locator("#operations-Models-optimize")
-        operation.locator(".opblock-summary-control").click()
-        operation.locator("[data-property-name=model] input[type=file]").set_input_files(tmp_path / "in.onnx")
-        operation.locator("[data-param-name=name] input").fill("small.onnx")
-        operation.get_by_role("button", name="Execute").click()
-        with page.expect_download() as download:
-            operation.get_by_role("link", name="Download file").click()
-        assert download.value.suggested_filename == "small.onnx"
-        assert op_types(download.value.path().read_bytes()) == ["Relu"]
-
-        samples = operation.locator("[data-property-name=samples]")
-        samples.get_by_role("button", name="Add").click()
-        samples.locator("input[type=file]").set_input_files(tmp_path / "sample.npz")
-        operation.locator(".responses-wrapper select").first.select_option("application/json")
-        with page.expect_response("**/optimize?*") as reply:
-            operation.get_by_role("button", name="Execute").click()
-        assert reply.value.json()["validation"]["runs"][0]["shapes"] == {"x": [11, 3]}
-        assert "<name>.data" in operation.locator("[data-param-name=external_data]").inner_text()
-    assert outside == []
 
 
 @pytest.mark.download

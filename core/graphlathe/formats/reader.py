@@ -35,9 +35,9 @@ def read_model(skeleton: Skeleton) -> Model:
     proto = skeleton.proto
     if not proto.HasField("graph"):
         raise InvalidModel("the file is not an ONNX model: it has no graph")
+    opsets = _opsets(proto.opset_import)
     if not OLDEST_IR_VERSION <= proto.ir_version <= IR_VERSION:
         raise InvalidModel(f"IR version {proto.ir_version} is not supported, only {OLDEST_IR_VERSION} to {IR_VERSION}")
-    opsets = _opsets(proto.opset_import)
     if not opsets:
         raise InvalidModel("the model imports no opset; the file may be truncated")
     functions = {
@@ -70,7 +70,10 @@ def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     opsets = {standard_domain(entry.domain): entry.version for entry in imports}
     _require_text(*opsets)
     if opsets.get("", 0) > onnx_opset_version():
-        raise InvalidModel(f"opset {opsets['']} is not supported; the newest is {onnx_opset_version()}")
+        raise InvalidModel(
+            f"opset {opsets['']} is not supported: it is newer than {onnx_opset_version()}, the newest that the "
+            "installed onnx knows; upgrade Graphlathe and onnx, or export the model at an older opset"
+        )
     if invalid := [domain for domain, version in opsets.items() if not 0 <= version < 2**31]:
         raise InvalidModel(f"the version of opset {invalid[0]!r} is out of range")
     return opsets

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from graphlathe import runtime
 from graphlathe.errors import InvalidOption, ValidationFailed
+from graphlathe.formats.copying import write_file
+from graphlathe.formats.outline import outline
 from graphlathe.ir import Scratch
 from graphlathe.options import CompareOptions, InspectOptions
 from graphlathe.pipeline.attempt import Outcome
@@ -17,10 +19,10 @@ from graphlathe.pipeline.original import Original
 from graphlathe.pipeline.reporting import make_report, versions
 from graphlathe.pipeline.search import right_result
 from graphlathe.pipeline.stages import Progress, Stages
-from graphlathe.report import Inspection, Report, RuleInfo, Variant
+from graphlathe.report import Inspection, Report, ResultFile, RuleInfo, Variant
 from graphlathe.task import Task
 
-__all__ = ["compare", "inspect", "list_rules", "run", "versions"]
+__all__ = ["compare", "draw", "inspect", "list_rules", "run", "versions"]
 
 
 def run(task: Task, progress: Progress = lambda stage: None) -> Report:
@@ -80,6 +82,12 @@ def compare(task: Task, options: CompareOptions, progress: Progress = lambda sta
 def inspect(task: Task, options: InspectOptions) -> Inspection:
     with _workplace(task) as scratch:
         return describe(Original(task, scratch), options)
+
+
+def draw(task: Task, model: Path, name: str) -> ResultFile:
+    """Write a model's graph, without its weights, into the task's folder."""
+    with _workplace(task) as scratch:
+        return write_file(task.folder / name, [outline(model, scratch, task.limits)], needs_digest=True)
 
 
 def list_rules() -> list[RuleInfo]:

@@ -92,8 +92,8 @@ def attempt(job: Job, plan: Plan, *, base: Outcome | None = None, validates: boo
 
 def reread(job: Job, outcome: Outcome) -> Prepared:
     """A result as its file has it, with every name final."""
-    trust = outcome.plan.options.model_dump(include={"trust_dim_names", "trust_value_info", "keep"})
-    fresh = prepare(read_model(scan(outcome.path, scratch=job.scratch)), Options(**trust), lambda: True)
+    kept = job.plan.options.model_dump(include={"trust_dim_names", "trust_value_info", "keep", "precision"})
+    fresh = prepare(read_model(scan(outcome.path, scratch=job.scratch)), Options(**kept), lambda: True)
     return replace(outcome.rewritten.prepared, model=fresh.model, inference=fresh.inference, effects=None)
 
 

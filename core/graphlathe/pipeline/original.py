@@ -2,7 +2,7 @@
 
 from graphlathe.formats.archives import unpack
 from graphlathe.formats.reader import read_model
-from graphlathe.formats.skeleton import Skeleton, scan
+from graphlathe.formats.skeleton import Skeleton, scan, tensors_in
 from graphlathe.formats.source import as_onnx_file
 from graphlathe.ir import Model, Scratch
 from graphlathe.ir.census import count_ops, count_parameters
@@ -23,6 +23,10 @@ class Original:
         check_node_count(skeleton, task.limits)
         model = read_model(skeleton)
         check_nesting(model, task.limits)
+        self.has_checksums = skeleton.data_bytes > 0 and any(
+            entry.key == "checksum" for tensor, _ in tensors_in(skeleton.proto) for entry in tensor.external_data
+        )
+        self.has_training_info = bool(skeleton.proto.training_info)
         self._unspent: Model | None = model
         self.onnx_bytes = self.path.stat().st_size + skeleton.data_bytes
         """The size as an ONNX binary, whatever format it came in."""

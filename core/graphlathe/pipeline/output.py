@@ -46,7 +46,12 @@ def _split(model: Model, groups: list[list[str]], options: Options, scratch: Scr
     named = {part.file: part_model for part, part_model in zip(result.manifest.parts, result.models, strict=True)}
     layout = lay_out_parts(named, f"{options.name}.data", options.external_data)
     parts = [
-        PartReport(file=name, **summarize([part], length_of(layout.files[name])).model_dump())
+        PartReport(
+            file=name,
+            inputs=[value.name for value in part.graph.inputs],
+            outputs=[endpoint.name for endpoint in part.graph.outputs],
+            **summarize([part], length_of(layout.files[name])).model_dump(),
+        )
         for name, part in named.items()
     ]
     summary = summarize(result.models, layout.size)

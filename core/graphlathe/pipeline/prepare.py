@@ -38,6 +38,8 @@ class Prepared:
 def prepare(model: Model, options: Options, runtime_accepts: Callable[[], bool], *, lowered: bool = False) -> Prepared:
     """`runtime_accepts` gives a second opinion before a model is refused for its shapes."""
     graph, is_stateful_file, feedback = model.graph, is_stateful(model), {}
+    if model.source.training_info and (options.opset not in (None, graph.opset) or _changes_what_is_trained(options)):
+        model.source.ClearField("training_info")
     if options.freeze_initializers:
         interface.freeze_initializers(model)
     if options.state:
@@ -71,6 +73,12 @@ def prepare(model: Model, options: Options, runtime_accepts: Callable[[], bool],
     lost = sorted(set(old_outputs) - {endpoint.name for endpoint in graph.outputs})
     output_mask = list(map(bool, options.outputs or old_outputs))
     return Prepared(model, inference, input_mask, output_mask, lost, effects, feedback, is_stateful_file, batch)
+
+
+def _changes_what_is_trained(options: Options) -> bool:
+    """The training graph reads the model's values by name, in their types and shapes, and shares its opset."""
+    interface_changes = options.inputs, options.outputs, options.rename, options.io_types, options.input_shapes
+    return bool(options.precision or options.state or options.target != "portable" or any(interface_changes))
 
 
 def _infer(model: Model, options: Options, runtime_accepts: Callable[[], bool], effects: Effects | None) -> Inference:

@@ -31,6 +31,10 @@ def make_report(job: Job, outcome: Outcome) -> Report:
         f"keep_precision={name} matches no node of the optimized model"
         for name in unmatched(plan.options.keep_precision, optimized.model)
     ]
+    if job.original.has_checksums:
+        hints.append("the checksums of the external data are dropped; this report has the SHA-256 of each new file")
+    if job.original.has_training_info and not prepared.model.source.training_info:
+        hints.append("training_info is dropped, since it no longer fits the model's opset, types or interface")
     if batch := program.contract.batch:
         ends = [*(v.name for v in optimized.model.graph.inputs), *(e.name for e in optimized.model.graph.outputs)]
         changed = {plan.options.rename.get(name, name) for name in (*batch.inputs, *batch.outputs)}

@@ -12,6 +12,8 @@ from typing import IO, Any
 
 import onnxruntime
 
+from graphlathe.cpus import usable_cpus
+
 _SECONDS_BETWEEN_PARENT_CHECKS = 0.1
 _SHORTEST_TIMING = 0.002
 _sessions: dict[int, Any] = {}
@@ -71,7 +73,9 @@ def _from_its_folder(path: str) -> str:
 
 def _open(model: bytes | str, settings: Settings) -> Any:
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, settings.threads
+    # Left to itself, onnxruntime starts a thread for each core of the machine, whatever the container may use.
+    allowed = 0 if (cpus := usable_cpus()) == os.cpu_count() else cpus
+    options.log_severity_level, options.intra_op_num_threads = 4, settings.threads or allowed
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not settings.optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

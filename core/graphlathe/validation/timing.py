@@ -32,7 +32,7 @@ def race(before: Session, after: Session, feed: Feed, threads: int) -> Speed:
     outside = max(0, math.floor((len(ratios) - 1.96 * math.sqrt(len(ratios))) / 2))
     low, high = ratios[outside] * (1 - _SESSION_NOISE), ratios[-1 - outside] * (1 + _SESSION_NOISE)
     verdict: Literal["faster", "slower", "tie"] = "faster" if low > 1 else "slower" if high < 1 else "tie"
-    spare = (psutil.cpu_count() or 1) - threads
+    spare = (psutil.cpu_count() or 1) - threads  # the busy time is the whole machine's too
     is_disturbed = others > max(_BUSY_CPUS, spare / 2) or (threads == 1 and own_seconds < 0.85 * elapsed)
     return Speed(
         before_ms=statistics.median(first for first, _ in rounds) * 1000,

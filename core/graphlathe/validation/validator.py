@@ -60,6 +60,8 @@ class Validator:
             search = Search(original, model, options, self.outputs, self.cut_inputs)
         except RunFailed as error:
             advice = "for custom ops, give the command line or Python their library as custom_op_library"
+            if "opset" in str(error).lower() and "under development" in str(error):
+                advice = f"its opset {model.graph.opset} is newer than the installed onnxruntime runs"
             self.obstacle = f"onnxruntime cannot load the original ({error}); {advice}"
             return
         self.original_loads = True

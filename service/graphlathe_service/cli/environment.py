@@ -11,6 +11,8 @@ from graphlathe_service.settings import Settings, variable
 
 
 def read_settings(**flags: Any) -> Settings:
+    if os.name != "posix":
+        raise click.ClickException("the server and its workers need Linux or macOS; on Windows, use WSL or Docker")
     try:
         settings = Settings(**flags)
     except ValidationError as error:

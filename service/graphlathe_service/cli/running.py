@@ -114,7 +114,7 @@ class Invocation:
     def run(
         self, options: Options, folder: Path, other: Path | None = None, comparing: CompareOptions | None = None
     ) -> Report:
-        for number in (signal.SIGTERM, signal.SIGHUP):  # so that the folder is removed
+        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):  # so that the folder is removed
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda received, _: sys.exit(128 + received))
         if self.report_path and self.report_path.exists():
@@ -142,9 +142,10 @@ class Invocation:
 
     def _save(self, report: Report) -> None:
         if self.report_path and self.report_path.suffix.lower() != ".json":
+            from graphlathe.pipeline import list_rules
             from graphlathe_service.html_report import report_page
 
-            self.report_path.write_text(report_page(report), encoding="utf-8")
+            self.report_path.write_text(report_page(report, list_rules()), encoding="utf-8")
         elif self.report_path:
             self.report_path.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
 

@@ -10,6 +10,8 @@ import click
 def serve(host: str, port: int, workers: int | None) -> None:
     """Start the HTTP service. GRAPHLATHE_* environment variables set its limits."""
     from graphlathe_service.cli.environment import read_settings
+
+    settings = read_settings(workers=workers) if workers else read_settings()
     from graphlathe_service.web import server
 
-    server.serve(read_settings(workers=workers) if workers else read_settings(), host, port)
+    server.serve(settings, host, port)

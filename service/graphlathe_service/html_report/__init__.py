@@ -1,29 +1,54 @@
 """A job as one HTML page that needs no other file and runs no script."""
 
+import json
 import math
-from functools import cache
+from collections import Counter
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from graphlathe.report import OutputComparison, Report
+from graphlathe.report import OutputComparison, Report, RuleInfo
 from graphlathe_service.problems import Problem
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
 HTML_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",  # the address holds the job's id
 }
 _DECADES = 6
+_OPTION_STEPS = {
+    "avoid_ops": "An op that `avoid` names is spelled out in others",
+    "change_batch_size": "Every node is made again for the new batch size",
+    "change_io_types": "An input or an output gets the type that `io_types` names",
+    "convert_opset": "Every node moves to the opset that was asked for",
+    "convert_precision": "Weights and arithmetic change between float32 and float16",
+    "quantize": "A layer computes in int8",
+}
+"""Options ask for these, so the catalogue does not have them."""
 
 
-def job_page(state: str, progress: str | None, report: Report | None, error: Problem | None) -> str:
-    return _template().render(report=report or (error and error.report), state=state, progress=progress, error=error)
+def job_page(
+    state: str, progress: str | None, report: Report | None, error: Problem | None, rules: list[RuleInfo], home: str
+) -> str:
+    report = report or (error.report if error else None)
+    return _template().render(
+        report=report, state=state, progress=progress, error=error, rules=_meanings(rules), home=home
+    )
 
 
-def report_page(report: Report) -> str:
-    return _template().render(report=report, state="succeeded" if report.files else "failed")
+def report_page(report: Report, rules: list[RuleInfo]) -> str:
+    return _template().render(report=report, state=report.validation.status, rules=_meanings(rules))
+
+
+def error_page(error: Problem, home: str, job_id: str | None) -> str:
+    home += f"#job={job_id}" if job_id and error.status == 401 else ""
+    return _template().render(report=error.report, state=error.title, error=error, rules=_meanings([]), home=home)
+
+
+def _meanings(rules: list[RuleInfo]) -> dict[str, str]:
+    return _OPTION_STEPS | {rule.name: rule.equation for rule in rules}
 
 
 @cache
@@ -33,8 +58,18 @@ def _template() -> "Template":
     environment = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"grouped": "{:,}".format, "op_rows": _op_rows, "tolerance_used": _tolerance_used}
+    environment.filters |= {
+        "grouped": "{:,}".format,
+        "op_rows": _op_rows,
+        "firings": _firings,
+        "tolerance_used": _tolerance_used,
+        "as_json": partial(json.dumps, ensure_ascii=False),
+    }
     return environment.get_template("page.html")
+
+
+def _firings(report: Report) -> list[tuple[str, int]]:
+    return sum((Counter(step.rules) for step in report.passes), Counter[str]()).most_common()
 
 
 def _op_rows(report: Report) -> list[tuple[str, int, int, float, float]]:

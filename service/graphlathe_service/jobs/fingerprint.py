@@ -28,7 +28,9 @@ class Fingerprint:
     def key(self, job: Job, versions: dict[str, str]) -> str:
         digests = sorted((self._role(Path(path)), digest.hexdigest()) for path, digest in self._hashes.items())
         names = sorted(item for item in self.labels.items() if item[0].startswith("samples"))  # the report has them
-        return hashlib.sha256(json.dumps([digests, job.command, job.options, versions, names]).encode()).hexdigest()
+        return hashlib.sha256(
+            json.dumps([digests, job.command, job.options, job.draws_graphs, versions, names]).encode()
+        ).hexdigest()
 
     def _role(self, path: Path) -> str:
         return (

@@ -37,7 +37,7 @@ class FolderStore:
     def add_copy(self, job: Job, original: Job) -> None:
         folder = self.folder(job.id)
         try:
-            for file in original.report.files if original.report else ():
+            for file in original.files:
                 _link_or_copy(self.folder(original.id).results / file.name, folder.results / file.name)
         except FileNotFoundError:
             for path in folder.results.iterdir():  # or a run would write through the links

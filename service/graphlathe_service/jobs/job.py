@@ -11,7 +11,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from graphlathe.options import BaseOptions, CompareOptions, InspectOptions, Options, SplitOptions
-from graphlathe.report import Inspection, Report
+from graphlathe.report import Inspection, Report, ResultFile
+from graphlathe_service.jobs.durability import flush
 from graphlathe_service.problems import Problem
 
 Command = Literal["optimize", "split", "inspect", "compare"]
@@ -22,7 +23,7 @@ OPTIONS: dict[Command, type[BaseOptions]] = {
     "compare": CompareOptions,
 }
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Outcome = Report | Inspection | Problem
+Outcome = Report | Inspection | Problem | dict[str, ResultFile]
 
 JOB_ID = re.compile(r"[0-9a-f]{32}")
 MAX_ATTEMPTS = 3
@@ -38,6 +39,7 @@ class Job(BaseModel):
     options: dict[str, Any]
     labels: dict[str, str] = {}
     """The file names that the client gave, by the paths in the folder of uploads."""
+    draws_graphs: bool = False
     cache_key: str | None = None
     state: State = "queued"
     progress: str | None = None
@@ -47,6 +49,12 @@ class Job(BaseModel):
     report: Report | None = None
     inspection: Inspection | None = None
     error: Problem | None = None
+    graphs: dict[str, ResultFile] = {}
+    """The models without their weights, by what the page calls them."""
+
+    @property
+    def files(self) -> list[ResultFile]:
+        return [*(self.report.files if self.report else ()), *self.graphs.values()]
 
     def ended(self, state: State, **outcome: Outcome) -> Self:
         return self.model_copy(update={"state": state, "progress": None, "finished": time.time(), **outcome})
@@ -112,7 +120,12 @@ class JobFolder:
     def save(self, job: Job) -> None:
         draft = self.path / "job.json.new"
         draft.write_bytes(job.model_dump_json().encode())
+        is_done = job.state == "succeeded"
+        if is_done:  # what is reported as done must be there after a power cut
+            flush(*(self.results / file.name for file in job.files), self.results, draft)
         draft.replace(self.path / "job.json")
+        if is_done:
+            flush(self.path, self.path.parent)
 
     def note_progress(self, stage: str) -> None:
         # Appending is far cheaper than replacing the record at every stage.

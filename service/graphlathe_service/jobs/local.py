@@ -40,13 +40,13 @@ class LocalRunner:
             await self.submit(job_id)
         return library
 
-    async def stop(self) -> None:
+    async def stop(self, seconds: float) -> None:
         """Give the running jobs time to end. What is left stays on disk for the next server."""
         for job_id, run in self._runs.items():
             if not run.started:
                 self._interrupt(job_id)
         if self._endings and self._settings.data_dir:  # without one, no result outlives the server
-            await asyncio.wait(self._endings.values(), timeout=self._settings.drain_time)
+            await asyncio.wait(self._endings.values(), timeout=seconds)
         for job_id in self._runs:
             self._interrupt(job_id)
         await asyncio.gather(*self._endings.values(), return_exceptions=True)

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
@@ -32,12 +34,14 @@ class JobManager:
         """Each is called once for every job that this process accepted, when that job has ended."""
         self._followers: dict[str, asyncio.Task[Job]] = {}
         self._entering = 0
+        self.stop_by = math.inf
+        """Once the server is told to stop: when running jobs are cut off, by the monotonic clock."""
 
     async def counts(self) -> dict[str, int]:
         """How many jobs are `queued` and `running`."""
         return await self.runner.counts()
 
-    async def submit(self, command: Command, receive: Receive) -> Job:
+    async def submit(self, command: Command, receive: Receive, *, draws_graphs: bool = False) -> Job:
         """Accept a job once `receive` has filled its folder. A broken upload leaves nothing behind."""
         await self._check_queue()  # now, and not only after gigabytes of upload
         with _full_disk_explained():
@@ -45,7 +49,9 @@ class JobManager:
             try:
                 fingerprint = Fingerprint(folder, is_needed=self.settings.cache and command != "inspect")
                 options = (await receive(folder, fingerprint)).model_dump(mode="json", exclude_unset=True)
-                job = Job(id=folder.id, command=command, options=options, labels=fingerprint.labels)
+                job = Job(
+                    id=folder.id, command=command, options=options, labels=fingerprint.labels, draws_graphs=draws_graphs
+                )
                 if fingerprint.is_needed and not (options.get("measure") or options.get("tune")):  # times go stale
                     job.cache_key = fingerprint.key(job, self.library.versions)
                     if copy := await asyncio.to_thread(self._from_cache, job, job.cache_key):
@@ -108,6 +114,7 @@ class JobManager:
             return None
         copy = job.ended(
             "succeeded",
+            graphs=original.graphs,
             report=original.report.model_copy(
                 update={"id": job.id, "cached": True, "source": job.labels.get(f"model/{job.id}")}
             ),
@@ -160,7 +167,7 @@ async def manage_jobs(settings: Settings, store: JobStore, runner: Runner) -> As
     finally:
         upkeep.cancel()
         jobs.stop_following()
-        await runner.stop()
+        await runner.stop(min(settings.patience, max(0, jobs.stop_by - time.monotonic())))
 
 
 async def _keep_up(jobs: JobManager) -> None:

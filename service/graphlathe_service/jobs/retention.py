@@ -33,7 +33,7 @@ class Retention:
             elif job.finished is None:
                 unfinished.append((job.created, job_id))
             else:
-                size = sum(file.bytes for file in job.report.files) if job.report else 0
+                size = sum(file.bytes for file in job.files)
                 results[job_id] = _Result(job.finished, size)
         self._results, self._without_record_since = results, without_record
         orphans = [job_id for job_id, since in without_record.items() if now - since > self._store.orphan_lifetime]

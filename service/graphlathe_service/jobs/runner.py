@@ -19,7 +19,8 @@ class Runner(Protocol):
     async def start(self) -> Library:
         """Return once jobs can be run."""
 
-    async def stop(self) -> None: ...
+    async def stop(self, seconds: float) -> None:
+        """Jobs that run in this process may take that long to end."""
 
     async def check(self) -> None:
         """Raise a problem if jobs cannot be queued now."""

@@ -49,13 +49,21 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         labels={folder.model: ""} | {folder.uploads / path: label for path, label in job.labels.items()},
         other=folder.other,
     )
+    outcome: dict[str, Outcome]
+    models = {"before": folder.model}
     if isinstance(options, InspectOptions):
-        return {"inspection": pipeline.inspect(task, options)}
-    if isinstance(options, CompareOptions):
+        outcome = {"inspection": pipeline.inspect(task, options)}
+    elif isinstance(options, CompareOptions):
         if not folder.other.exists():
             raise InvalidModel("the part 'other' is missing or empty; a comparison takes two models")
-        return {"report": pipeline.compare(task, options, folder.note_progress)}
-    return {"report": pipeline.run(task, folder.note_progress)}
+        outcome, models["after"] = {"report": pipeline.compare(task, options, folder.note_progress)}, folder.other
+    else:
+        outcome = {"report": (report := pipeline.run(task, folder.note_progress))}
+        parts = {f"part {number}": part.file for number, part in enumerate(report.parts, 1)}
+        models |= {label: folder.results / name for label, name in (parts or {"after": report.files[0].name}).items()}
+    if job.draws_graphs:  # named after the id, so that no result can have the same name
+        outcome["graphs"] = {label: pipeline.draw(task, path, f"{job.id} {label}") for label, path in models.items()}
+    return outcome
 
 
 def _numbered(folder: Path) -> list[Path]:

@@ -61,9 +61,12 @@ def metrics_router(metrics: Metrics) -> APIRouter:
     async def get_metrics(request: Request) -> Response:
         """Prometheus metrics."""
         jobs: JobManager = request.state.jobs
+        counts = {}
         with suppress(ProblemError):  # the other metrics matter most while the queue is out of reach
-            for state, count in (await jobs.counts()).items():
-                metrics.active.labels(state).set(count)
+            counts = await jobs.counts()
+        metrics.active.clear()
+        for state, count in counts.items():
+            metrics.active.labels(state).set(count)
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return router

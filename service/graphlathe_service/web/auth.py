@@ -1,36 +1,51 @@
-"""The optional bearer token."""
+"""The optional bearer token, and the cookie that stands for it in a browser."""
 
-import hashlib
 import hmac
 import re
 
-from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from graphlathe_service.problems import Problem
 from graphlathe_service.settings import variable
-from graphlathe_service.web.errors import PROBLEM_JSON
+from graphlathe_service.web.addressing import address, route_path
+from graphlathe_service.web.errors import problem_reply
 
-_OPEN = re.compile(r"/(healthz|readyz|openapi\.json|docs|docs/assets/[\w.-]+)?")
+_OPEN = re.compile(r"/(healthz|readyz|openapi\.json|docs|docs/assets/[\w.-]+|assets/(netron/)?[\w.-]*)?")
+_COOKIE = "graphlathe"
+_PAGE_HEADER = "x-graphlathe-page"
+"""Another site cannot make a browser send this, so only with it does the cookie allow more than reading."""
 
 
 class BearerToken:
     def __init__(self, app: ASGIApp, token: str) -> None:
-        self.app, self.digest = app, hashlib.sha256(token.encode()).digest()
+        self.app, self.proof = app, _proof(token.encode())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or _OPEN.fullmatch(scope["path"]) or self._is_authorized(Headers(scope=scope)):
-            await self.app(scope, receive, send)
-            return
-        problem = Problem.of(
-            "unauthorized", f"send the server's {variable('token')} as `Authorization: Bearer <token>`"
-        )
-        reply = Response(problem.model_dump_json(exclude_none=True), 401, {"WWW-Authenticate": "Bearer"}, PROBLEM_JSON)
+        reply = self.app
+        if scope["type"] == "http":
+            request = Request(scope)
+            request.state.needs_token = not self._is_authorized(request)
+            if request.state.needs_token and not _OPEN.fullmatch(route_path(scope)):
+                detail = f"send the server's {variable('token')} as `Authorization: Bearer <token>`"
+                reply = problem_reply(request, Problem.of("unauthorized", detail), {"WWW-Authenticate": "Bearer"})
+            elif (scope["method"], route_path(scope)) == ("POST", "/session"):
+                reply = self._cookie_reply(request)
         await reply(scope, receive, send)
 
-    def _is_authorized(self, headers: Headers) -> bool:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        # Digests have one length, so the time taken tells nothing of the token's either.
-        given = hashlib.sha256(token.strip().encode("latin-1")).digest()
-        return hmac.compare_digest(given, self.digest) and scheme.lower() == "bearer"
+    def _is_authorized(self, request: Request) -> bool:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":  # proofs have one length, so the time taken tells nothing of the token's
+            return hmac.compare_digest(_proof(token.strip().encode("latin-1")), self.proof)
+        may_use_cookie = request.method in ("GET", "HEAD") or _PAGE_HEADER in request.headers
+        return may_use_cookie and hmac.compare_digest(request.cookies.get(_COOKIE, "").encode(), self.proof.encode())
+
+    def _cookie_reply(self, request: Request) -> Response:
+        reply = Response(status_code=204)
+        reply.set_cookie(_COOKIE, self.proof, path=address("/"), httponly=True, secure=request.url.scheme == "https")
+        return reply
+
+
+def _proof(token: bytes) -> str:
+    return hmac.new(token, b"graphlathe session", "sha256").hexdigest()

@@ -4,22 +4,25 @@ import re
 from urllib.parse import quote
 
 from starlette.datastructures import Headers
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from graphlathe.report import ResultFile
 from graphlathe_service.problems import Problem, ProblemError, refusal
 from graphlathe_service.web.accept import Form
-from graphlathe_service.web.streams import OpenResult, chunks
+from graphlathe_service.web.streams import OpenResult, Streamed, chunks
 
 _RANGE = re.compile(r"bytes=\s*(?:([0-9]{1,30})-([0-9]{0,30})|-([0-9]{1,30}))", re.IGNORECASE)
 
 
-def download(file: ResultFile, open_result: OpenResult, request_headers: Headers) -> Response:
+def download(file: ResultFile, saved_as: str, open_result: OpenResult, request_headers: Headers) -> Response:
     etag = f'"{file.sha256}"'
-    headers = {"Accept-Ranges": "bytes", "ETag": etag, "Content-Disposition": _attachment(file.name)}
+    known = {tag.strip().removeprefix("W/") for tag in ",".join(request_headers.getlist("if-none-match")).split(",")}
+    if known & {etag, "*"}:
+        return Response(status_code=304, headers={"ETag": etag})
+    headers = {"Accept-Ranges": "bytes", "ETag": etag, "Content-Disposition": _attachment(saved_as)}
     status, start, stop = 200, 0, file.bytes
-    wanted = request_headers.get("range")
-    if wanted and "," not in wanted and request_headers.get("if-range", etag) == etag:
+    wanted = request_headers.get("range", "")
+    if wanted.lower().startswith("bytes=") and "," not in wanted and request_headers.get("if-range", etag) == etag:
         status, (start, stop) = 206, _span(wanted, file.bytes)
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{file.bytes}"
     headers["Content-Length"] = str(stop - start)
@@ -27,7 +30,7 @@ def download(file: ResultFile, open_result: OpenResult, request_headers: Headers
         content = open_result(file.name)
     except FileNotFoundError:
         raise refusal("not-found", f"the file {file.name!r} has been deleted") from None
-    return StreamingResponse(chunks(content, start, stop), status, headers, Form.MODEL)
+    return Streamed(chunks(content, start, stop), status, headers, Form.MODEL, content)
 
 
 def _span(wanted: str, size: int) -> tuple[int, int]:

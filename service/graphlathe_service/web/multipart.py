@@ -40,7 +40,7 @@ class MultipartUpload:
                     "on_header_value": self._on_header_value,
                     "on_header_end": self._on_header_end,
                     "on_part_data": self._on_part_data,
-                    "on_part_end": self.close,
+                    "on_part_end": self._on_part_end,
                     "on_end": self._on_end,
                 },
             )
@@ -98,7 +98,7 @@ class MultipartUpload:
     def _on_part_data(self, data: bytes, start: int, end: int) -> None:
         if start == end:
             return
-        if not self._part_has_data:  # only now, because an empty part counts as absent
+        if not self._part_has_data:  # only now, because forms send an empty part for a file that was not chosen
             self._part_has_data = True
             self._admit_part()
         if self._file:
@@ -107,6 +107,11 @@ class MultipartUpload:
         self._options += data[start:end]
         if len(self._options) > _MAX_OPTIONS_BYTES:
             raise refusal("too-large", f"the part 'options' is larger than {_MAX_OPTIONS_BYTES} bytes")
+
+    def _on_part_end(self) -> None:
+        if not self._part_has_data and self._filename and self._part in ("samples", "rules"):
+            self._admit_part()  # a file was chosen, so the job refuses it by name
+        self.close()
 
     def _on_end(self) -> None:
         self._complete = True

@@ -6,16 +6,19 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, Field
 from starlette.datastructures import Headers
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
-from graphlathe.report import Inspection, Report
+from graphlathe.report import Inspection, Report, ResultFile
 from graphlathe_service.jobs.endings import DELETED
 from graphlathe_service.jobs.job import Job, State
 from graphlathe_service.jobs.store import JobStore
 from graphlathe_service.problems import Problem, ProblemError, refusal
 from graphlathe_service.web import streams
 from graphlathe_service.web.accept import Form
+from graphlathe_service.web.addressing import address
 from graphlathe_service.web.downloads import download
+
+_FILE_NAMES = {"flat": "model.json", "text": "model.onnxtxt"}
 
 
 class JobStatus(BaseModel):
@@ -24,6 +27,8 @@ class JobStatus(BaseModel):
     progress: str | None = Field(description="The stage a running job is at: read, a pass, write or validate.")
     report: Report | None
     error: Problem | None
+    inspection: Inspection | None = None
+    graphs: dict[str, str] = Field(default={}, description="With `graphs`: the address of each model without weights.")
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -33,6 +38,8 @@ class JobStatus(BaseModel):
             progress=job.progress,
             report=job.report and _with_urls(job.report),
             error=job.error and _about(job, job.error),
+            inspection=job.inspection,
+            graphs={name: f"{_job_url(job.id)}/graphs/{quote(name)}" for name in job.graphs},
         )
 
 
@@ -57,14 +64,14 @@ def outcome_reply(store: JobStore, job: Job, form: Form, inline: bool) -> Respon
     open_result = partial(store.open_result, job)
     match form:
         case Form.MODEL:
-            reply = download(report.files[0], open_result, Headers())
+            reply = download(report.files[0], _saved_as(job, report.files[0]), open_result, Headers())
             reply.headers.update(headers)
             return reply
         case Form.ZIP:
             headers["Content-Disposition"] = 'attachment; filename="result.zip"'
-            return StreamingResponse(streams.zip_of_results(report, open_result), 200, headers, form)
+            return streams.Streamed(streams.zip_of_results(report, open_result), 200, headers, form)
         case Form.REPORT if inline:
-            return StreamingResponse(streams.report_with_contents(report, open_result), 200, headers, form)
+            return streams.Streamed(streams.report_with_contents(report, open_result), 200, headers, form)
         case Form.REPORT:
             return Response(report.model_dump_json(), 200, headers, form)
 
@@ -80,7 +87,18 @@ def file_reply(store: JobStore, job: Job, name: str, request_headers: Headers) -
     if name not in files:
         detail = f"the job has no file {name!r}; its state is {job.state} and its files are {list(files)}"
         raise refusal("not-found", detail)
-    return download(files[name], partial(store.open_result, job), request_headers)
+    return download(files[name], _saved_as(job, files[name]), partial(store.open_result, job), request_headers)
+
+
+def graph_reply(store: JobStore, job: Job, name: str, request_headers: Headers) -> Response:
+    if name not in job.graphs:
+        raise refusal("not-found", f"the job has no graph {name!r}, only {list(job.graphs)}; ask with graphs=true")
+    return download(job.graphs[name], f"{name}.onnx", partial(store.open_result, job), request_headers)
+
+
+def _saved_as(job: Job, file: ResultFile) -> str:
+    """A result that is no ONNX binary, and that has the default name, gets an extension of its own."""
+    return _FILE_NAMES.get(job.options.get("format", ""), file.name) if file.name == "model.onnx" else file.name
 
 
 def _failure(job: Job) -> ProblemError:
@@ -101,7 +119,7 @@ def _objection(report: Report, form: Form) -> str | None:
 
 
 def _job_url(job_id: str) -> str:
-    return f"/jobs/{job_id}"
+    return address(f"/jobs/{job_id}")
 
 
 def _with_urls(report: Report) -> Report:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Path, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 
 from graphlathe.options import CompareOptions, InspectOptions, Options, SplitOptions
@@ -16,8 +16,16 @@ from graphlathe_service.jobs.job import OPTIONS, Command, Job
 from graphlathe_service.jobs.manager import JobManager
 from graphlathe_service.web import schema
 from graphlathe_service.web.accept import Form, choose_form, prefers_async, prefers_html
-from graphlathe_service.web.query import Query, parse_query
-from graphlathe_service.web.replies import JobStatus, accepted_reply, file_reply, inspection_of, outcome_reply
+from graphlathe_service.web.addressing import address
+from graphlathe_service.web.query import parse_query
+from graphlathe_service.web.replies import (
+    JobStatus,
+    accepted_reply,
+    file_reply,
+    graph_reply,
+    inspection_of,
+    outcome_reply,
+)
 from graphlathe_service.web.uploads import receive_upload
 
 
@@ -45,7 +53,7 @@ router = APIRouter(responses=schema.PROBLEMS)
 )
 async def optimize(request: Request, jobs: Jobs) -> Response:
     """Optimize a model, and check that it still computes the same. Send it as the raw body or as the part `model`."""
-    return await _rewrite("optimize", request, jobs)
+    return await _run("optimize", request, jobs)
 
 
 @router.post(
@@ -57,7 +65,7 @@ async def optimize(request: Request, jobs: Jobs) -> Response:
 )
 async def split(request: Request, jobs: Jobs) -> Response:
     """Optimize a model, and split it into ordered parts: one for each group of value names in `parts`."""
-    return await _rewrite("split", request, jobs)
+    return await _run("split", request, jobs)
 
 
 @router.post(
@@ -69,28 +77,32 @@ async def split(request: Request, jobs: Jobs) -> Response:
 )
 async def compare(request: Request, jobs: Jobs) -> Response:
     """Validate the parts `model` and `other` against each other. If they disagree, `validation.status` is `failed`."""
-    return await _rewrite("compare", request, jobs)
+    return await _run("compare", request, jobs)
 
 
-@router.post("/inspect", tags=["Models"], openapi_extra=schema.job_request(InspectOptions))
-async def inspect(request: Request, jobs: Jobs) -> Inspection:
+@router.post(
+    "/inspect",
+    tags=["Models"],
+    response_model=Inspection,
+    responses={202: schema.OUTCOME_RESPONSES[202]},
+    openapi_extra=schema.job_request(InspectOptions),
+)
+async def inspect(request: Request, jobs: Jobs) -> Response:
     """A model's inputs, outputs, opsets, op counts and size. `search` finds the names of values to cut at."""
-    job, _ = await _submit("inspect", request, jobs)
-    return inspection_of(await _outcome(job, request, jobs))
+    return await _run("inspect", request, jobs)
 
 
-async def _submit(command: Command, request: Request, jobs: JobManager) -> tuple[Job, Query]:
-    query = parse_query(request.query_params, OPTIONS[command])
-    return await jobs.submit(command, partial(receive_upload, request, query, jobs.settings.max_upload_size)), query
-
-
-async def _rewrite(command: Command, request: Request, jobs: JobManager) -> Response:
-    if prefers_async(_header(request, "prefer")):
-        job, _ = await _submit(command, request, jobs)
+async def _run(command: Command, request: Request, jobs: JobManager) -> Response:
+    query, waits = parse_query(request.query_params, OPTIONS[command]), not prefers_async(_header(request, "prefer"))
+    has_files = command in ("optimize", "split")
+    form = query.form or choose_form(_header(request, "accept")) if waits and has_files else Form.REPORT
+    receive = partial(receive_upload, request, query, jobs.settings.max_upload_size)
+    job = await jobs.submit(command, receive, draws_graphs=query.graphs)
+    if not waits:
         return accepted_reply(job)
-    form = Form.REPORT if command == "compare" else choose_form(_header(request, "accept"))
-    job, query = await _submit(command, request, jobs)
     job = await _outcome(job, request, jobs)
+    if command == "inspect":
+        return Response(inspection_of(job).model_dump_json(), media_type=Form.REPORT)
     return await asyncio.to_thread(outcome_reply, jobs.store, job, form, query.inline)
 
 
@@ -126,10 +138,10 @@ async def list_passes(jobs: Jobs) -> list[RuleInfo]:
 @router.get("/jobs/{id}", tags=["Jobs"], response_model=JobStatus, responses=schema.JOB_RESPONSES)
 def get_job(job_id: JobId, request: Request, jobs: Jobs) -> Response:
     """A job's state, and its report or error once it has ended. A browser gets it as a page."""
-    status = JobStatus.of(jobs.find(job_id))
+    status, home = JobStatus.of(jobs.find(job_id)), address(f"/#job={job_id}")
     if prefers_html(_header(request, "accept")):
         return HTMLResponse(
-            job_page(status.state, status.progress, status.report, status.error),
+            job_page(status.state, status.progress, status.report, status.error, jobs.library.catalogue, home),
             headers={**HTML_HEADERS, "Vary": "Accept"},
         )
     return Response(status.model_dump_json(), headers={"Vary": "Accept"}, media_type=Form.REPORT)
@@ -137,8 +149,14 @@ def get_job(job_id: JobId, request: Request, jobs: Jobs) -> Response:
 
 @router.get("/jobs/{id}/files/{name}", tags=["Jobs"], response_class=Response, responses=schema.FILE_RESPONSES)
 def get_file(job_id: JobId, name: str, request: Request, jobs: Jobs) -> Response:
-    """One of the report's `files`. `Range` is supported."""
+    """One of the report's `files`. `Range` and `If-None-Match` are supported."""
     return file_reply(jobs.store, jobs.find(job_id), name, request.headers)
+
+
+@router.get("/jobs/{id}/graphs/{name}", tags=["Jobs"], response_class=Response, responses=schema.FILE_RESPONSES)
+def get_graph(job_id: JobId, name: str, request: Request, jobs: Jobs) -> Response:
+    """One of the job's `graphs`: a model without its weights, for a viewer."""
+    return graph_reply(jobs.store, jobs.find(job_id), name, request.headers)
 
 
 @router.delete("/jobs/{id}", tags=["Jobs"], status_code=204, response_description="The job's files are gone.")
@@ -165,8 +183,3 @@ async def readiness(jobs: Jobs) -> Health:
 async def version(jobs: Jobs) -> dict[str, str]:
     """The versions of Graphlathe, onnx and onnxruntime."""
     return jobs.library.versions
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> Response:
-    return RedirectResponse("docs")

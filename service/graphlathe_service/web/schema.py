@@ -22,6 +22,7 @@ PROBLEMS: Responses = {
 FILE_RESPONSES: Responses = {
     200: {"description": "The file.", "content": {Form.MODEL.value: {"schema": _FILE}}},
     206: {"description": "The part that `Range` asked for.", "content": {Form.MODEL.value: {"schema": _FILE}}},
+    304: {"description": "`If-None-Match` has the file's ETag."},
 }
 
 JOB_RESPONSES: Responses = {200: {"content": {"text/html": {"schema": {"type": "string"}}}}}
@@ -78,6 +79,20 @@ _INLINE = {
     "schema": {"type": "boolean", "default": False},
 }
 
+_GRAPHS = {
+    "name": "graphs",
+    "in": "query",
+    "description": "Also keep each model without its weights, for a viewer. The job lists them under `graphs`.",
+    "schema": {"type": "boolean", "default": False},
+}
+
+_REPLY = {
+    "name": "reply",
+    "in": "query",
+    "description": "The form of the reply, for a client that cannot set `Accept`.",
+    "schema": {"type": "string", "enum": ["model", "report", "zip"]},
+}
+
 _PREFER = {
     "name": "Prefer",
     "in": "header",
@@ -115,14 +130,15 @@ def job_request(model: type[BaseOptions]) -> Json:
         }
         form["properties"] = {"model": form["properties"]["model"]} | other | form["properties"]
         form["required"].append("other")
-        parameters.append(_PREFER)
     else:
-        parameters += [_INLINE, _PREFER]
+        parameters += [_REPLY, _INLINE]
+    parameters += [_GRAPHS, _PREFER]
     return {"parameters": parameters, "requestBody": {"required": True, "content": content}}
 
 
 def _files(description: str) -> Json:
-    return {"type": "array", "items": _FILE, "description": description, "default": []}
+    # Without the example, Swagger UI's Reset fills in the word "string".
+    return {"type": "array", "items": _FILE | {"example": ""}, "description": description, "default": []}
 
 
 def _parameter(field: OptionField, in_json: Json) -> Json:

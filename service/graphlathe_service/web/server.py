@@ -1,7 +1,10 @@
 """Serving the app under uvicorn."""
 
 import signal
+import socket
 import sys
+import time
+from contextlib import suppress
 
 import uvicorn
 
@@ -14,13 +17,18 @@ def serve(settings: Settings, host: str, port: int) -> None:
     # uvicorn raises the signal again after shutting down. Dying of it would leave multiprocessing's socket behind.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     configure_logging(settings.log_format)
-    uvicorn.run(
-        create_app(settings),
-        host=host,
-        port=port,
-        workers=1,
-        lifespan="on",
-        ws="none",
-        log_config=None,
-        access_log=False,
-    )
+    app = create_app(settings)
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            """Open requests and running jobs share the drain time."""
+            app.state.jobs.stop_by = time.monotonic() + settings.patience
+            await super().shutdown(sockets)
+
+    config = uvicorn.Config(app, host, port, lifespan="on", ws="none", log_config=None, access_log=False)
+    config.timeout_graceful_shutdown = settings.patience  # type: ignore[assignment]
+    server = Server(config)
+    with suppress(KeyboardInterrupt):
+        server.run()
+    if not server.started:
+        sys.exit(3)  # as uvicorn.run does

@@ -2,8 +2,11 @@
 
 import zipfile
 from base64 import b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import BinaryIO
+
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from graphlathe.report import Report
 
@@ -11,9 +14,28 @@ REPORT_NAME = "report.json"
 CHUNK_BYTES = 3 << 18  # a multiple of 3, so that base64 pads the last chunk alone
 
 OpenResult = Callable[[str], BinaryIO]
+Body = Generator[bytes, None, None]
 
 
-def report_with_contents(report: Report, open_result: OpenResult) -> Iterator[bytes]:
+class Streamed(StreamingResponse):
+    """Closes its files when the client leaves. Starlette leaves that to the garbage collector."""
+
+    def __init__(self, body: Body, status: int, headers: dict[str, str], media_type: str, *files: BinaryIO) -> None:
+        super().__init__(body, status, headers, media_type)
+        self._body, self._files = body, files
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            if scope.get("is_head"):
+                self._body.close()
+            await super().__call__(scope, receive, send)
+        finally:
+            self._body.close()
+            for file in self._files:
+                file.close()
+
+
+def report_with_contents(report: Report, open_result: OpenResult) -> Body:
     yield b'{"files":['
     for index, file in enumerate(report.files):
         yield (b"," if index else b"") + file.model_dump_json().removesuffix("}").encode() + b',"content":"'
@@ -22,7 +44,7 @@ def report_with_contents(report: Report, open_result: OpenResult) -> Iterator[by
     yield b"]," + report.model_dump_json(exclude={"files"}).removeprefix("{").encode()
 
 
-def zip_of_results(report: Report, open_result: OpenResult) -> Iterator[bytes]:
+def zip_of_results(report: Report, open_result: OpenResult) -> Body:
     outbox = _Outbox()
     with zipfile.ZipFile(outbox, "w", zipfile.ZIP_STORED) as archive:
         for file in report.files:
@@ -41,7 +63,7 @@ def _entry(name: str, size: int = 0) -> zipfile.ZipInfo:
     return entry
 
 
-def chunks(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
+def chunks(file: BinaryIO, start: int, stop: int) -> Body:
     with file:
         file.seek(start)
         for offset in range(start, stop, CHUNK_BYTES):

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from graphlathe.options import BaseOptions
 from graphlathe_service.jobs.fingerprint import Fingerprint
 from graphlathe_service.jobs.job import JobFolder
-from graphlathe_service.problems import ProblemError, refusal
+from graphlathe_service.problems import Problem, ProblemError, refusal
 from graphlathe_service.settings import variable
 from graphlathe_service.web.multipart import MultipartUpload
 from graphlathe_service.web.query import Query
@@ -28,7 +28,13 @@ async def receive_upload(
         raise _too_large(limit)
     body = _limited(request.stream(), limit)
     media_type, parameters = parse_options_header(request.headers.get("content-type"))
-    if media_type.strip() != b"multipart/form-data":
+    is_form, coding = media_type.strip() == b"multipart/form-data", request.headers.get("content-encoding", "identity")
+    if coding.strip().lower() not in ("identity", "", *(() if is_form else ("gzip", "x-gzip"))):
+        detail = f"Content-Encoding is {coding!r}; only a raw body may have a coding, and only gzip"
+        raise ProblemError(
+            Problem.of("unsupported-encoding", detail), {"Accept-Encoding": "identity" if is_form else "gzip"}
+        )
+    if not is_form:
         with folder.model.open("xb") as file:
             await _pour(body, partial(fingerprint.write, file))
         return query.model.parse(query.options)

@@ -92,7 +92,7 @@ class _Change:
     def _put_out(self, endpoint: Endpoint) -> None:
         rows = self.rows[endpoint.value]
         own = [place for place in self.mover.alternatives(rows) if rows.shape[place.axis] == self.batch.old]
-        place = own[0] if own else rows.place
+        place = min(own, key=lambda place: place.axis, default=rows.place)
         if endpoint in self.graph.outputs:
             require(own or place == (0, 1), "its rows have no axis of their own, and do not follow each other either")
             self.batch.outputs[endpoint.name] = place.axis

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphlathe.ir import Node, Value, dtypes
-from graphlathe.ir.dim import at_least
+from graphlathe.ir.dim import at_least, differ
 from graphlathe.ir.graph import ABSENT
 from graphlathe.ops.parameters import axis_of, static_shape, vector
 from graphlathe.ops.traits import REDUCTION
@@ -208,6 +208,15 @@ def set_type_by_zero_point(node: Node, build: Speller) -> Replacement:
 def drop_training_mode(node: Node, build: Speller) -> Replacement:
     require(not node.input(2) or node.ints("training_mode") == [0], "that opset has no training mode")
     return build.like(node, node.inputs[0], ABSENT, ABSENT) if len(node.inputs) > 1 else None
+
+
+@change("If", 11)
+def require_equal_branches(node: Node, _: Speller) -> Replacement:
+    for first, second in zip(*(body.outputs for body in node.bodies), strict=True):
+        a, b = first.value.shape, second.value.shape
+        differs = a is not None and b is not None and (len(a) != len(b) or any(map(differ, a, b)))
+        require(not differs, "its branches give different shapes, which needs opset 11")
+    return None
 
 
 @change("Gemm", 11)

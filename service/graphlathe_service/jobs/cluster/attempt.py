@@ -6,11 +6,15 @@ onnxruntime does, and somebody has to watch the memory and to tell a crash from 
 
 import multiprocessing
 import os
+import random
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 from rq import get_current_job
@@ -23,7 +27,10 @@ from graphlathe_service.jobs.process import SECONDS_BETWEEN_LIMIT_CHECKS, privat
 from graphlathe_service.problems import Problem, ProblemError, explain
 from graphlathe_service.settings import Settings
 
+T = TypeVar("T")
+
 _SECONDS_BETWEEN_REPORTS = 0.5
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15
 
 
 @dataclass(frozen=True)
@@ -44,15 +51,20 @@ def attempt(job_id: str) -> None:
     """Returns once the record holds an outcome. If it raises or dies instead, RQ tries again."""
     place = workplace.get()
     store = SharedStore(place.settings, place.scratch)
-    if (job := store.unfinished(job_id)) is None:
+    patiently = partial(_despite_outages, place.settings.outage_time)
+    if (job := patiently(lambda: store.unfinished(job_id))) is None:
         return
     folder = JobFolder(place.scratch / job_id)
     try:
-        _run(job, folder, store, place)
+        patiently(lambda: _fetch(job, folder, store))
+        if problem := _supervise(folder, store, place):
+            folder.finish("failed", error=problem)
+        patiently(lambda: _deliver(folder, store))
     except JobTimeoutException:
         queued = get_current_job()
         assert queued and queued.timeout
-        store.finish(job_id, "failed", error=endings.over_time(queued.timeout, folder))
+        late = endings.over_time(queued.timeout, folder)
+        patiently(lambda: store.finish(job_id, "failed", error=late))
     except _WorkerDied:
         folder.delete()
         os._exit(1)  # without a word to RQ, which retries the job when the heartbeats stop
@@ -64,19 +76,36 @@ def attempt(job_id: str) -> None:
         folder.delete()
 
 
-def _run(job: Job, folder: JobFolder, store: SharedStore, place: Workplace) -> None:
+def _despite_outages(seconds: float, action: Callable[[], T]) -> T:
+    """Waiting here keeps a finished result, which a retry by RQ would compute again."""
+    deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
+    while True:
+        try:
+            return action()
+        except ProblemError as error:
+            if error.problem.status != 503 or time.monotonic() + pause > deadline:
+                raise
+        if os.getppid() != workplace.get().worker_pid:
+            raise _WorkerDied
+        time.sleep(pause * random.uniform(0.5, 1))
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _fetch(job: Job, folder: JobFolder, store: SharedStore) -> None:
     store.note_progress(job.id, None)
+    folder.delete()
     folder.create()
     folder.save(job)
     store.fetch_uploads(folder)
-    if problem := _supervise(folder, store, place):
-        folder.finish("failed", error=problem)
+
+
+def _deliver(folder: JobFolder, store: SharedStore) -> None:
     ended = folder.load()
     assert ended
-    if store.unfinished(job.id):
+    if store.unfinished(ended.id):
         store.put_results(ended, folder)
-    outcome = {name: value for name in ("report", "inspection", "error") if (value := getattr(ended, name))}
-    store.finish(job.id, ended.state, **outcome)
+    outcome = {name: value for name in ("report", "inspection", "error", "graphs") if (value := getattr(ended, name))}
+    store.finish(ended.id, ended.state, **outcome)
 
 
 def _supervise(folder: JobFolder, store: SharedStore, place: Workplace) -> Problem | None:

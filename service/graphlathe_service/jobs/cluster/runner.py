@@ -47,7 +47,7 @@ class ClusterRunner:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             return await asyncio.wrap_future(pool.submit(describe_library))
 
-    async def stop(self) -> None:
+    async def stop(self, seconds: float) -> None:
         self._redis.close()
 
     async def check(self) -> None:

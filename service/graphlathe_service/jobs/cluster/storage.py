@@ -12,12 +12,15 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from rq.timeouts import JobTimeoutException
 
+from graphlathe_service.jobs.durability import flush
 from graphlathe_service.problems import is_disk_full, refusal
 from graphlathe_service.settings import Settings, variable
 
 logger = logging.getLogger(__name__)
 
-_READ_AHEAD_BYTES = 8 << 20
+_READ_AHEAD_BYTES = _PART_BYTES = 8 << 20
+_MOST_PARTS, _PARTS_AT_ONCE = 10_000, 4
+"""S3 takes a file in at most that many parts."""
 
 
 def load_driver(settings: Settings) -> None:
@@ -39,13 +42,13 @@ class Storage:
             return bytes(self._files.cat_file(self._path(key)))
         return None
 
-    def write(self, key: str, content: bytes) -> None:
-        with self._replacing(key) as path:
+    def write(self, key: str, content: bytes, *, is_durable: bool = True) -> None:
+        with self._replacing(key, is_durable=is_durable) as path:
             self._files.pipe_file(path, content)
 
     def upload(self, source: Path, key: str) -> None:
         with self._replacing(key) as path:
-            self._files.put_file(str(source), path)
+            self._files.put_file(str(source), path, **self._buffers(source.stat().st_size))
 
     def copy(self, source_key: str, key: str) -> None:
         with self._replacing(key, may_miss=True) as path:
@@ -54,7 +57,7 @@ class Storage:
     def download(self, key: str, target: Path) -> None:
         with _explained(full="data_dir"):
             target.parent.mkdir(parents=True, exist_ok=True)
-            self._files.get_file(self._path(key), str(target))
+            self._files.get_file(self._path(key), str(target), **self._buffers(0))
 
     def open(self, key: str) -> BinaryIO:
         with _explained():
@@ -76,11 +79,16 @@ class Storage:
         with suppress(FileNotFoundError), _explained():
             self._files.rm(self._path(key), recursive=True)
 
+    def _buffers(self, size: int) -> dict[str, int]:
+        """By default, s3fs holds ten parts of 50 MB, and copies of them."""
+        part = max(_PART_BYTES, -(-size // _MOST_PARTS))
+        return {"chunksize": part, "max_concurrency": _PARTS_AT_ONCE} if "s3" in self._files.protocol else {}
+
     def _path(self, key: str) -> str:
         return f"{self._root}/{key}"
 
     @contextmanager
-    def _replacing(self, key: str, may_miss: bool = False) -> Iterator[str]:
+    def _replacing(self, key: str, may_miss: bool = False, is_durable: bool = True) -> Iterator[str]:
         """Gives the path to write to, so that readers see all of the file or none."""
         with _explained(may_miss=may_miss):
             if not self._is_folder:
@@ -91,7 +99,9 @@ class Storage:
             draft = target.with_name(f"{target.name}.{secrets.token_hex(4)}")
             try:
                 yield str(draft)
+                flush(*[draft] * is_durable)
                 draft.replace(target)
+                flush(*target.parents[: key.count("/") * is_durable])
             finally:
                 draft.unlink(missing_ok=True)
 

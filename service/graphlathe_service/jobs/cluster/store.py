@@ -3,7 +3,7 @@
     jobs/<id>/job.json        the record, written when the job is accepted and when it ends
     jobs/<id>/progress        the stage, from when a worker takes the job
     jobs/<id>/uploads/<n>     with `names`, which lists their paths
-    jobs/<id>/results/<n>     in the order of the report's files
+    jobs/<id>/results/<n>     the report's files in order, and then the graphs
     cache/<key>               the id of the latest job with that key
 
 Files are numbered because fsspec reads patterns into names, and users choose the names.
@@ -30,7 +30,7 @@ class SharedStore:
 
     def check(self) -> None:
         check_writable(self._scratch)
-        self._storage.write("ready", b"")
+        self._storage.write("ready", b"", is_durable=False)
 
     def create(self) -> JobFolder:
         return JobFolder.new_in(self._scratch)
@@ -84,7 +84,7 @@ class SharedStore:
         return [name for name in self._storage.names_in("jobs") if JOB_ID.fullmatch(name)]
 
     def note_progress(self, job_id: str, stage: str | None) -> None:
-        self._storage.write(f"jobs/{job_id}/progress", (stage or "").encode())
+        self._storage.write(f"jobs/{job_id}/progress", (stage or "").encode(), is_durable=False)
 
     def fetch_uploads(self, folder: JobFolder) -> None:
         with self._storage.open(f"jobs/{folder.id}/uploads/names") as names:
@@ -121,4 +121,4 @@ class SharedStore:
 
 
 def _result_names(job: Job) -> list[str]:
-    return [file.name for file in job.report.files] if job.report else []
+    return [file.name for file in job.files]

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 from contextlib import suppress
 
@@ -28,7 +29,7 @@ _RQS_DEQUEUE_MARGIN = 15  # an idle RQ worker wakes this long before its time to
 
 
 def work(settings: Settings) -> None:
-    """Run jobs until SIGTERM or Ctrl-C, which let the current one end."""
+    """Run jobs until SIGTERM or Ctrl-C, which give the current one the drain time to end."""
     importlib.import_module("graphlathe_service.jobs.preload")
     with scratch_folder(settings) as scratch:
         workplace.set(Workplace(settings, scratch, os.getpid()))
@@ -70,6 +71,9 @@ class _Worker(Worker):
     def handle_warm_shutdown_request(self) -> None:
         self.told_to_stop = True
         logger.info("the worker stops once it has no job")
+        deadline = threading.Timer(workplace.get().settings.patience, self.kill_horse)  # another worker then retries it
+        deadline.daemon = True
+        deadline.start()
 
     def set_shutdown_requested_date(self) -> None:
         with suppress(RedisError):

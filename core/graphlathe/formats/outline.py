@@ -1,0 +1,28 @@
+"""A model without its weights, for a viewer."""
+
+from pathlib import Path
+
+from onnx import TensorProto
+
+from graphlathe.formats.archives import unpack
+from graphlathe.formats.skeleton import nodes_in, scan, tensors_in
+from graphlathe.formats.source import as_onnx_file
+from graphlathe.ir import Scratch
+from graphlathe.ir.tensor import SMALL_BYTES
+from graphlathe.task import Limits
+
+_LONGEST_LIST = 256
+
+
+def outline(path: Path, scratch: Scratch, limits: Limits) -> bytes:
+    """Large tensors keep their names, types and shapes. Tree ensembles hold their weights in lists, which are cut."""
+    unpacked, folder = unpack(path, scratch, limits)
+    proto = scan(as_onnx_file(unpacked, scratch), folder=folder, trusted=False, scratch=scratch).proto
+    for tensor, _ in tensors_in(proto):
+        if tensor.data_location == TensorProto.EXTERNAL or tensor.ByteSize() > SMALL_BYTES:
+            tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims))
+    for node in nodes_in(proto):
+        node.ClearField("metadata_props")
+        for attribute in node.attribute:
+            del attribute.floats[_LONGEST_LIST:], attribute.ints[_LONGEST_LIST:], attribute.strings[_LONGEST_LIST:]
+    return proto.SerializeToString()

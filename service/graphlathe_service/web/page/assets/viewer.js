@@ -1,0 +1,17 @@
+// On starting, Netron looks its user's country up, reports to an analytics service, and stops working once it is half
+// a year old. Here it does none of that.
+const preload = window.exports.preload;
+window.exports.preload = (then) =>
+  preload((value, error) => {
+    if (!error) {
+      Object.assign(window.exports.browser.Host.prototype, {
+        async view(view) {
+          this._view = view;
+        },
+        event() {},
+        exception() {},
+        openURL() {},
+      });
+    }
+    then(value, error);
+  });
