@@ -9,12 +9,14 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 
 import onnx
 
-from fuzzing.editing import options_of
+from fuzzing.editing import copied, options_of
 from fuzzing.judge import fault_in
 from fuzzing.mutations import random_model
+from fuzzing.reference import results_of
 from fuzzing.seeds import all_cases
 from fuzzing.shrinking import shrunk
 from graphlathe.pipeline import list_rules
@@ -32,6 +34,14 @@ def judge(seed, proto):
     return [f"seed {seed}: {fault_in(small)} with {options_of(small)}\n{text}"], counts
 
 
+def runnable_model(seed):
+    """onnxruntime aborts on some originals, and that must happen here and not in the judge."""
+    proto = random_model(seed)
+    with suppress(Exception):
+        results_of(copied(proto), with_extremes=True)
+    return proto
+
+
 def within(seconds, function, *arguments):
     signal.alarm(seconds)  # which ends the process
     return function(*arguments)
@@ -44,7 +54,7 @@ def fuzz(seeds):
         for seed in rest:
             proto = None
             try:
-                proto = pool.submit(within, _SECONDS_TO_MAKE, random_model, seed).result()
+                proto = pool.submit(within, _SECONDS_TO_MAKE, runnable_model, seed).result()
                 found, counts = pool.submit(within, _SECONDS_TO_JUDGE, judge, seed, proto).result()
             except BrokenProcessPool:
                 found, counts = fuzz(rest)
@@ -61,7 +71,8 @@ def main(first, count, processes=1):
         for faults, counts in pool.map(fuzz, (seeds[k : k + _BATCH] for k in range(0, count, _BATCH))):
             total, failures = total + counts, failures + len(faults)
             print(*faults, sep="\n", end="\n" * bool(faults), flush=True)
-    rules = sorted((total[rule.name], rule.name) for rule in list_rules() if rule.kind == "rule" and rule.default)
+    portable = [rule for rule in list_rules() if rule.kind == "rule" and rule.default and rule.family != "onnxruntime"]
+    rules = sorted((total[rule.name], rule.name) for rule in portable)
     fired = sum(count > 0 for count, _ in rules)
     print(f"{total['graphs']} graphs compared, {failures} faults. {fired} of {len(rules)} default rules fired.")
     print("The rarest:", ", ".join(f"{name} in {count}" for count, name in rules[:5]))

@@ -29,7 +29,7 @@ class Limits:
             raise TooLarge(f"{what}: {amount:,} is over the limit of {limit:,}{setting}")
 
 
-LOCAL_LIMITS = Limits(sys.maxsize, sys.maxsize, max_nesting_depth=100, max_validation_size=1 << 36)
+LOCAL_LIMITS = Limits(sys.maxsize, max_nesting_depth=100, max_validation_size=1 << 36)
 """For the command line and Python, whose user owns the machine. They only stop what would exhaust it."""
 
 

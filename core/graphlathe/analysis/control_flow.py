@@ -15,6 +15,8 @@ from graphlathe.ops.signature import Contradiction
 
 _DEEPEST_OWN_DIMS = 2
 """A branch that learns is inferred again, and so are the bodies in it."""
+_MOST_RETRIED_LEVELS = 3
+"""A body is inferred again for each dim that it changes, and so are the loops in it. Outer levels assume no shapes."""
 
 InferGraph = Callable[[Graph], None]
 
@@ -63,7 +65,7 @@ def _common(a: Guess, b: Guess) -> Guess:
     return tuple(x if x == y else None for x, y in zip(a, b, strict=True))
 
 
-def _unknowns(values: Iterable[Value]) -> set[Atom]:
+def unknowns_of(values: Iterable[Value]) -> set[Atom]:
     return {atom for value in values for dim in value.shape or () for atom in unknowns_in(dim)}
 
 
@@ -109,8 +111,9 @@ def _carry(
     body: Graph, first: Sequence[Value], inputs: Sequence[Value], results: int, infer: InferGraph
 ) -> list[Typed]:
     """Assume that carried values keep their first shapes, and give up each dim that the body changes."""
+    assumes = not _nests_loops(body, _MOST_RETRIED_LEVELS)
     types = [
-        (value.dtype, value.shape, None) if value.dtype else _declared_type(inner)
+        (value.dtype, value.shape if assumes else None, None) if value.dtype else _declared_type(inner)
         for value, inner in zip(first, inputs, strict=True)
     ]
     for value, inner in zip(first, inputs, strict=True):
@@ -127,6 +130,12 @@ def _carry(
         if wider == types:
             return [typed if typed[2] is None else UNTYPED for typed in types]
         types = wider
+
+
+def _nests_loops(graph: Graph, levels: int) -> bool:
+    return not levels or any(
+        _nests_loops(body, levels - (node.op != "If")) for node in graph.nodes for body in node.bodies
+    )
 
 
 def _loop(node: Node, infer: InferGraph) -> list[Typed]:
@@ -175,7 +184,7 @@ def _scan(node: Node, infer: InferGraph) -> list[Typed]:
         _enter(inner, (outer.dtype, row, None))
         inner.is_counted = outer.is_counted
     types = _carry(body, operands[:states], body.inputs[:states], 0, infer)
-    outside = _unknowns(node.inputs)
+    outside = unknowns_of(node.inputs)
     for index, endpoint in enumerate(body.outputs[states:]):
         stacked: Guess = None
         if (shape := endpoint.value.shape) is not None:

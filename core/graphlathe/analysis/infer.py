@@ -1,7 +1,7 @@
 """Type and shape inference. Its facts hold on every run that the model completes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from onnx import SparseTensorProto
 
@@ -10,9 +10,10 @@ from graphlathe.analysis.fallback import UNTYPED, Typed, infer_with_onnx, withou
 from graphlathe.analysis.items import HEAVIEST_DIM, follow_items
 from graphlathe.analysis.sensitivity import makes_counts
 from graphlathe.ir import Dim, Graph, Model, Node, Value, dtypes, order
+from graphlathe.ir.attributes import attribute_key
 from graphlathe.ir.clone import instantiate
 from graphlathe.ir.declarations import declared_shape
-from graphlathe.ir.dim import Poly, assume_at_least, bounds, is_size_arithmetic, maximum, unknown, weight
+from graphlathe.ir.dim import Poly, assume_at_least, bounds, is_size_arithmetic, maximum, unknown, unknowns_in, weight
 from graphlathe.ir.graph import Inferred
 from graphlathe.ops import facts
 from graphlathe.ops.parameters import ITEM_TYPES, constant_tensor
@@ -22,6 +23,7 @@ from graphlathe.ops.traits import KEEPS_DIMS
 _BROKEN = "::broken"
 """The `op` of a node that would fail if it ran, so that no rule touches it. Its branch may never run."""
 _MOST_PASSES = 3
+_MOST_NODES_IN_CALLS = 300_000
 _FINAL = Inferred(math.inf, ())
 
 
@@ -30,7 +32,8 @@ class Inference:
         self.model, self.trust_value_info = model, trust_value_info
         self.named_dims: dict[str, Dim] = {}
         self.contradictions: dict[Node, str] = {}
-        self._depth = 0
+        self._depth = self._spent = 0
+        self._calls: dict[Hashable, list[Typed]] = {}
         self._bounds_version = 0
         """How often a bound on a size was raised, which may decide more about any node."""
 
@@ -131,8 +134,29 @@ class Inference:
         return [(dtype, shape, None) for dtype, shape in zip(types, shapes, strict=True)]
 
     def _call(self, node: Node) -> list[Typed]:
+        """Equal calls are inferred once, or else functions that each call the next twice would take forever."""
         function = self.model.callee(node)
-        body = function and instantiate(function, node)
+        if function is None or any(isinstance(value, Graph | list) for value in node.attrs.values()):
+            return [UNTYPED] * len(node.outputs)
+        key: tuple[Hashable, ...] = function, len(function.inputs), len(node.outputs), *map(_facts, node.inputs)
+        key += tuple((name, attribute_key(value)) for name, value in node.attrs.items())
+        if key not in self._calls:
+            self._spent += len(function.nodes)
+            is_affordable = self._spent < _MOST_NODES_IN_CALLS
+            types = self._instance(node, function) if is_affordable else [UNTYPED] * len(node.outputs)
+            outside = control_flow.unknowns_of(node.inputs)  # any other is this one call's own
+            self._calls[key] = [
+                (
+                    dtype,
+                    shape and tuple(d if d is not None and outside.issuperset(unknowns_in(d)) else None for d in shape),
+                    kind,
+                )
+                for dtype, shape, kind in types
+            ]
+        return self._calls[key]
+
+    def _instance(self, node: Node, function: Graph) -> list[Typed]:
+        body = instantiate(function, node)
         if body is None:
             return [UNTYPED] * len(node.outputs)
         if len(node.inputs) > len(body.inputs) or len(node.outputs) > len(body.outputs):
@@ -157,6 +181,12 @@ class Inference:
         shape = None if dims is None else tuple(self.named_dims.get(d) if isinstance(d, str) else d for d in dims)
         dtype = declared.tensor_type.elem_type
         return otherwise[0] or (dtype if dtype in dtypes.NAMES else 0), shape, None
+
+
+def _facts(value: Value) -> Hashable:
+    items = None if value.items is None else tuple(value.items.flat)
+    container = value.container and value.container.SerializeToString()
+    return bool(value), value.dtype, value.shape, value.const, items, container
 
 
 def _needs_no_bounds(node: Node) -> bool:

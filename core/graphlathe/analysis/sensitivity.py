@@ -68,15 +68,16 @@ def _has_trained_weights(node: Node) -> bool:
     return False
 
 
-def mark_graph(graph: Graph, model: Model) -> None:
+def mark_graph(graph: Graph, model: Model, marked: set[Graph] | None = None) -> None:
     """Set `sensitivity` on every value of a sorted graph, its bodies and the functions it calls."""
+    marked = set() if marked is None else marked
     for value in graph.values():
         value.sensitivity = 0
     for endpoint in graph.endpoints:
         endpoint.value.sensitivity = graph.sensitivity
     for node in reversed(graph.nodes):
         if inner := node.bodies or ([callee] if (callee := model.callee(node)) else []):
-            flags = mark_inner(node, list(inner), model)
+            flags = mark_inner(node, list(inner), model, marked)
             for value in filter(None, node.inputs):
                 value.sensitivity |= flags
         else:
@@ -102,14 +103,17 @@ def flags_of_outputs(node: Node) -> int:
     return flags
 
 
-def mark_inner(node: Node, graphs: list[Graph], model: Model) -> int:
+def mark_inner(node: Node, graphs: list[Graph], model: Model, marked: set[Graph]) -> int:
     """Mark a node's bodies or the function it calls, and return what they demand of its inputs."""
     flags = flags_of_outputs(node)
     for graph in graphs:
         wanted = flags if node.bodies else flags | graph.sensitivity
+        if not node.bodies and graph in marked and wanted == graph.sensitivity:
+            continue  # an earlier call has marked the function so
+        marked.add(graph)
         while True:  # what a loop's body reads, its previous trip wrote
             graph.sensitivity = wanted
-            mark_graph(graph, model)
+            mark_graph(graph, model, marked)
             for value in graph.inputs if node.bodies else ():
                 wanted |= value.sensitivity
             if wanted == graph.sensitivity:

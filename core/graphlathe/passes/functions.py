@@ -1,7 +1,8 @@
 """Inlining model-local functions."""
 
 from graphlathe.errors import InvalidModel
-from graphlathe.ir import Graph, Node, find_operator, order
+from graphlathe.ir import Graph, Model, Node, find_operator, order
+from graphlathe.ir.census import count_ops
 from graphlathe.ir.clone import instantiate
 from graphlathe.ops.effects import KERNEL_DOMAIN, holds_effects
 from graphlathe.ops.signature import Contradiction, check_signature
@@ -11,9 +12,18 @@ from graphlathe.rewrite.entry import Entry
 from graphlathe.rewrite.splicing import inline
 
 INLINE = Entry("inline_functions", "control flow", "A call of a model-local function = its body")
+MOST_INLINED_NODES = 200_000
+"""How many nodes inlining may add to a model."""
+
+
+def is_too_large_to_inline(model: Model) -> bool:
+    written = sum(len(graph.nodes) for graph in model.graphs())
+    return bool(model.functions) and count_ops(model).total() > written + MOST_INLINED_NODES
 
 
 def inline_functions(graph: Graph, context: Context) -> None:
+    if not any(map(context.model.callee, graph.nodes)) or is_too_large_to_inline(context.model):
+        return
     order.sort(graph)
     build = Builder(graph, context)
     while calls := [node for node in graph.nodes if _may_inline(node, graph, context)]:

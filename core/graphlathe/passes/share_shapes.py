@@ -105,7 +105,7 @@ class _Sharing:
         return sum(
             self.reassemble(value)
             for value in self.walk()
-            if value.dtype == dtypes.INT64 and value.rank == 1 and len(dead_after([value])) > 1
+            if value.dtype == dtypes.INT64 and value.rank == 1 and len(dead_after([value], enough=2)) > 1
         )
 
     def reassemble(self, value: Value) -> bool:
@@ -121,7 +121,7 @@ class _Sharing:
         return True
 
     def commit(self, pairs: list[tuple[Value, Value]], cost: int) -> int:
-        if cost > len(dead_after((old for old, _ in pairs), {new for _, new in pairs})):
+        if cost > len(dead_after((old for old, _ in pairs), {new for _, new in pairs}, cost)):
             pairs = []
         for old, new in pairs:
             self.build.replace(old, new)

@@ -8,6 +8,7 @@ from graphlathe.ir import Node, find_operator
 from graphlathe.ir.declarations import dim_name
 from graphlathe.ir.dim import is_size_arithmetic
 from graphlathe.ops.traits import SHAPE_ARITHMETIC
+from graphlathe.passes.functions import MOST_INLINED_NODES, is_too_large_to_inline
 from graphlathe.pipeline.plan import Plan
 from graphlathe.report import Explanation
 from graphlathe.rewrite.context import Context
@@ -58,6 +59,8 @@ def suggest_options(context: Context, plan: Plan, size: int) -> Iterator[str]:
         return
     graph = context.model.graph
     nodes = [node for inner in graph.with_bodies() for node in inner.nodes]
+    if context.model.functions and is_too_large_to_inline(context.model):
+        yield f"the functions are kept, since inlining them would add more than {MOST_INLINED_NODES:,} nodes"
     yield from _fusions_of_newer_opsets(context, plan)
     if defaults := sum(value.stored is not None for value in graph.inputs):
         yield f"freeze_initializers=true would let rules use {defaults} initializers that callers may now override"

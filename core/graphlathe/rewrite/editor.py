@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Collection, Iterable
 
 from graphlathe.analysis.purity import holds_kept_values, is_understood
@@ -103,12 +104,12 @@ class Editor:
         self.graph.remove([node])
 
 
-def dead_after(values: Iterable[Value], spared: Collection[Value] = ()) -> set[Node]:
-    """The nodes that would go if these values lost their readers."""
+def dead_after(values: Iterable[Value], spared: Collection[Value] = (), enough: float = math.inf) -> set[Node]:
+    """The nodes that would go if these values lost their readers, or `enough` of them."""
     unread = set(values)
     dead: set[Node] = set()
     candidates = producers(unread)
-    while candidates:
+    while candidates and len(dead) < enough:
         node = candidates.pop()
         if node not in dead and all(
             value not in spared and (value in unread or dead.issuperset(value.users)) for value in node.outputs

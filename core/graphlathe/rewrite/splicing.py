@@ -39,7 +39,7 @@ def copy_node(node: Node, values: dict[Value, Value], build: Builder, prefix: st
         if new:
             spread(new, old.sensitivity)
     if copy.bodies:
-        mark_inner(copy, list(copy.bodies), build.context.model)
+        mark_inner(copy, list(copy.bodies), build.context.model, set())
 
 
 def inline(

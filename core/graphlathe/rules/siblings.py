@@ -1,5 +1,6 @@
 """Parallel branches that one wider op can do: first the MatMuls, then what follows them, op by op."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,8 @@ from graphlathe.rewrite.rule import RuleSet
 
 rule = RuleSet()
 _LARGEST_MERGED_BYTES = 1 << 26
+_MOST_SIBLINGS = 64
+"""Every MatMul looks at its siblings, so more are merged in several groups."""
 
 
 def _projections(node: Node, build: Builder) -> list[Node]:
@@ -25,7 +28,7 @@ def _projections(node: Node, build: Builder) -> list[Node]:
         return []
     group = [
         user
-        for user in x.users
+        for user in dict.fromkeys([*itertools.islice(x.users, _MOST_SIBLINGS - 1), node])
         if user.op == "MatMul"
         and user.inputs[0] is x
         and user.inputs[1].rank == 2

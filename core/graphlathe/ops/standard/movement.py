@@ -1,6 +1,8 @@
 """Ops that only move, copy or describe elements."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -47,7 +49,7 @@ from graphlathe.ops.traits import (
     VIEW,
 )
 
-_MOST_AXES = 64
+_MOST_AXES = _MOST_TERMS = 64
 
 
 def _sizes(value: Value) -> Guess:
@@ -240,10 +242,12 @@ def concat(node: Node) -> Guess:
     outlines = {shape[:axis] + shape[axis + 1 :] for shape in shapes}
     if len(outlines) > 1 and any(0 in outline for outline in outlines):
         return (None,) * len(shapes[0])  # onnxruntime lets an empty operand have any shape
-    result = list(shapes[0])
-    for shape in shapes[1:]:
-        result = [a + b if i == axis else agree(a, b) for i, (a, b) in enumerate(zip(result, shape, strict=True))]
-    return (*result[:axis], result[axis] if len(shapes) == len(node.inputs) else None, *result[axis + 1 :])
+    outline = [
+        reduce(agree, dims) for dims in zip(*dict.fromkeys(s[:axis] + s[axis + 1 :] for s in shapes), strict=True)
+    ]
+    lengths = Counter(shape[axis] for shape in shapes)
+    is_short = len(shapes) == len(node.inputs) and sum(isinstance(dim, Poly) for dim in lengths) <= _MOST_TERMS
+    return (*outline[:axis], sum(dim * count for dim, count in lengths.items()) if is_short else None, *outline[axis:])
 
 
 def _split(node: Node, x: Array, *_: object) -> list[Array] | None:

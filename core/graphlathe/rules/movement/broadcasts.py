@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphlathe.ir import Node, Value, dtypes
+from graphlathe.matching.arithmetic import may_bypass
 from graphlathe.ops.parameters import fill_value
 from graphlathe.ops.shapes import broadcast_shapes
 from graphlathe.ops.traits import BROADCASTING, ELEMENTWISE
@@ -10,6 +11,8 @@ from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.rule import RuleSet
 
 rule = RuleSet()
+_MOST_OPERANDS = 64
+"""Each firing copies the node, so a wider one would take quadratic time."""
 
 
 def _unexpanded(node: Node, value: Value, build: Builder) -> Value | None:
@@ -27,6 +30,8 @@ def remove_expand_before_broadcast(node: Node, build: Builder) -> Value | None:
     """f(Expand(x), y) = f(x, y), if f broadcasts to the same shape anyway"""
     if node.output.shape is None or (node.op in ("Max", "Mean", "Min", "Sum") and build.opset < 8):
         return None
+    if not may_bypass(node, build) or len(node.inputs) > _MOST_OPERANDS:
+        return None
     for index, value in enumerate(node.inputs):
         if small := _unexpanded(node, value, build):
             operands = [*node.inputs[:index], small, *node.inputs[index + 1 :]]
@@ -42,7 +47,9 @@ def expand_later(node: Node, build: Builder) -> Value | None:
     maker = varying[0].made_for_one_by("Expand", "ConstantOfShape") if len(set(varying)) == 1 else None
     if maker is None or any(value.const.size > 1 for value in node.inputs if value.const):
         return None
-    if not build.can("Expand", node.output.dtype) or not (small := _unexpanded(node, maker.output, build)):
+    if not (build.can("Expand", node.output.dtype) and may_bypass(node, build)) or not (
+        small := _unexpanded(node, maker.output, build)
+    ):
         return None
     result = build.like(node, *(small if value is maker.output else value for value in node.inputs))
     return build.op("Expand", result, maker.inputs[-1])

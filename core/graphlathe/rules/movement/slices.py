@@ -9,6 +9,8 @@ from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.rule import RuleSet
 
 rule = RuleSet()
+_MANY = 128
+"""Past this many readers or operands, nothing may take time in proportion to them for each of them."""
 
 
 def _slice(build: Builder, x: Value, cuts: dict[int, Cut]) -> Value | None:
@@ -66,13 +68,16 @@ def slices_as_split(node: Node, build: Builder) -> Value | None:
     x, own = node.inputs[0], _stretch(node)
     if own is None or x.shape is None or x.items is not None or not build.can("Split", x.dtype):
         return None
-    axis, by_start = own[0], {}
+    if len(x.users) > _MANY and node is not next(reversed(x.users)):
+        return None  # one of them looks at all the others
+    axis, by_start, end = own[0], {}, 0
     for user in (*x.users, node):
         if user.op == "Slice" and user.inputs[0] is x and (stretch := _stretch(user)) and stretch[0] == axis:
             by_start[stretch[1]] = user, stretch[2]
     parts: dict[Node, int] = {}
-    while (end := sum(parts.values())) in by_start and isinstance(length := by_start[end][1], int) and length:
+    while end in by_start and isinstance(length := by_start[end][1], int) and length:
         parts[by_start[end][0]] = length
+        end += length
     if end != x.shape[axis] or len(parts) < 2 or node not in parts:
         return None
     results = build.multi("Split", len(parts), x, axis=axis, split=list(parts.values()))
@@ -83,29 +88,43 @@ def slices_as_split(node: Node, build: Builder) -> Value | None:
 @rule("Concat")
 def merge_concats(node: Node, build: Builder) -> Value | None:
     """Concat(Concat(a, b), c) = Concat(a, b, c), on one axis"""
-    axis, operands = axis_of(node), []
-    for value in node.inputs:
-        inner = value.made_by("Concat") if value.users == {node: 1} else None
-        operands += inner.inputs if inner and axis is not None and axis_of(inner) == axis else [value]
+    if (axis := axis_of(node)) is None or _joins_its_reader(node.output, axis):
+        return None  # the last of a chain takes it all in at once
+    operands, pending = [], node.inputs[::-1]
+    while pending:
+        if _joins_its_reader(value := pending.pop(), axis):
+            pending += value.maker.inputs[::-1]
+        else:
+            operands.append(value)
     return build.op("Concat", *operands, axis=axis) if operands != node.inputs else None
+
+
+def _joins_its_reader(value: Value, axis: int) -> bool:
+    inner, outer = value.made_by("Concat"), value.only_user("Concat")
+    return bool(inner and outer and value.users[outer] == 1 and axis_of(inner) == axis_of(outer) == axis)
 
 
 @rule("Concat")
 def rejoin_split(node: Node, build: Builder) -> Value | None:
     """Concat(…, Split(x), …) = Concat(…, x, …), with all parts in order on one axis"""
-    axis = axis_of(node)
-    for start, value in enumerate(node.inputs):
-        split = value.made_by("Split")
-        if split and axis is not None and axis_of(split) == axis:
-            end = start + len(split.outputs)
-            if node.inputs[start:end] == split.outputs:
-                return build.op("Concat", *node.inputs[:start], split.inputs[0], *node.inputs[end:], axis=axis)
-    return None
+    axis, operands, start = axis_of(node), [], 0
+    while start < len(node.inputs):
+        split = node.inputs[start].made_by("Split")
+        is_first = split and axis is not None and split.output is node.inputs[start] and axis_of(split) == axis
+        if split and is_first and node.inputs[start : start + len(split.outputs)] == split.outputs:
+            operands.append(split.inputs[0])
+            start += len(split.outputs)
+        else:
+            operands.append(node.inputs[start])
+            start += 1
+    return build.op("Concat", *operands, axis=axis) if operands != node.inputs else None
 
 
 def _parts(concat: Node | None, axis: int | None) -> list[tuple[Value, Dim, Dim]]:
     """Each operand of a Concat on this axis, with where it starts and its length."""
-    if concat is None or axis is None or axis_of(concat) != axis or any(v.shape is None for v in concat.inputs):
+    if concat is None or axis is None or axis_of(concat) != axis or len(concat.inputs) > _MANY:
+        return []
+    if any(value.shape is None for value in concat.inputs):
         return []
     lengths = [(value.shape or ())[axis] for value in concat.inputs]
     return list(zip(concat.inputs, itertools.accumulate(lengths, initial=0), lengths, strict=False))
@@ -135,8 +154,13 @@ def slice_of_concat(node: Node, build: Builder) -> Value | None:
 @rule("Split")
 def split_of_concat(node: Node, build: Builder) -> list[Value] | None:
     """Split(Concat(a, b)) = a, b, if it cuts at the seams"""
-    parts = [part for part, _, _ in _parts(node.inputs[0].made_by("Concat"), axis_of(node))]
-    return parts if [part.shape for part in parts] == [value.shape for value in node.outputs] else None
+    concat, axis = node.inputs[0].made_by("Concat"), axis_of(node)
+    if concat is None or axis is None or axis_of(concat) != axis or len(concat.inputs) != len(node.outputs):
+        return None
+    is_at_seams = all(
+        a.shape is not None and a.shape == b.shape for a, b in zip(concat.inputs, node.outputs, strict=True)
+    )
+    return list(concat.inputs) if is_at_seams else None
 
 
 @rule("Gather")

@@ -93,9 +93,14 @@ def _check_types(node: Node) -> None:
         for index, value in enumerate(values):
             name = _type_name(value.container) if value.container else f"tensor({dtypes.NAMES[value.dtype]})"
             is_allowed = "undefined" in name or name in formals[min(index, len(formals) - 1)].types
-            require(is_allowed or not value.users, f"that opset has it for no {name}")
+            require(is_allowed or _is_unread(value), f"that opset has it for no {name}")
     for value, dtype in zip(node.outputs, output_dtypes(node), strict=True):
-        require(not (value.users and dtype and value.dtype not in (0, dtype)), "an output would get another type")
+        require(_is_unread(value) or not dtype or value.dtype in (0, dtype), "an output would get another type")
+
+
+def _is_unread(value: Value) -> bool:
+    """A value that a spelling has just made has no name, and no readers yet."""
+    return bool(value.name) and not value.users
 
 
 def _type_name(kind: TypeProto) -> str:

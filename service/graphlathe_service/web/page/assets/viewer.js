@@ -15,3 +15,11 @@ window.exports.preload = (then) =>
     }
     then(value, error);
   });
+
+// It also takes the focus once it has drawn a graph, which would cut off whoever is typing on the page around it.
+for (const { prototype } of [HTMLElement, SVGElement]) {
+  const focus = prototype.focus;
+  prototype.focus = function (options) {
+    if (document.hasFocus()) focus.call(this, options);
+  };
+}
