@@ -54,8 +54,10 @@ $(BIN)/pip:
 
 $(VENV)/.runtime: pyproject.toml requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet -r requirements.txt -e .
+	$(BIN)/python -m compileall -q core service
 	touch $@
 
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+	$(BIN)/python -m compileall -q core service
 	touch $@ $(VENV)/.runtime

@@ -86,9 +86,11 @@ class Optimizer:
         raise endless(context.fired - before)
 
     def _repeat(self, passes: Sequence[Pass], graph: Graph) -> None:
-        context = self._manager.context
+        """Until each pass in turn has found nothing to do."""
+        context, idle = self._manager.context, 0
         for _ in range(_MOST_ROUNDS):
             before = Counter(context.fired)
-            if not sum(self._manager.run(step, graph) for step in passes):
-                return
+            for step in passes:
+                if (idle := 0 if self._manager.run(step, graph) else idle + 1) == len(passes):
+                    return
         raise endless(context.fired - before)

@@ -43,7 +43,7 @@ def _fusions_of_newer_opsets(context: Context, plan: Plan) -> Iterator[str]:
 
     rules = RuleSet(entry for entry in plan.entries.values() if isinstance(entry, Rule)).where(is_too_new)
     blocks: dict[Node, tuple[int, str]] = {}
-    for rule, verdict in verdicts(rules, context):
+    for rule, verdict in verdicts(rules, context, with_near_misses=False):
         if verdict.needs_opset and rule.emits:
             blocks.setdefault(verdict.node, (verdict.needs_opset, rule.emits))
     if counts := sorted(Counter(blocks.values()).items()):

@@ -27,6 +27,8 @@ _CHANGES = (
     _Change({"Attention"}, skip=("fuse_attention",)),
 )
 """Each wins on some models or CPUs, and loses on others."""
+_LEAST_GAIN = 1.01
+"""A variant that wins only by noise costs nothing, and one that is passed over costs its gain."""
 
 
 def _runnable(job: Job, outcome: Outcome) -> Runnable:
@@ -34,7 +36,7 @@ def _runnable(job: Job, outcome: Outcome) -> Runnable:
 
 
 def fastest_variant(job: Job, plain: Outcome) -> tuple[Outcome, list[Variant]]:
-    """Each change is tried on top of the best so far, and kept if it is faster beyond the noise and validates."""
+    """Each change is tried on top of the best so far, and kept if it is faster and validates."""
     best, threads = plain, plain.plan.options.threads
     variants = [chosen := _variant(plain, 1.0)]
     if not job.validator.trials or plain.rewritten.prepared.effects:
@@ -59,7 +61,7 @@ def fastest_variant(job: Job, plain: Outcome) -> tuple[Outcome, list[Variant]]:
         del sessions
         candidate.discard()
         variants.append(_variant(candidate, chosen.speedup * speed.speedup))
-        if speed.verdict == "faster" and (checked := attempt(job, plan)).is_right:
+        if speed.speedup > _LEAST_GAIN and (checked := attempt(job, plan)).is_right:
             checked.validation.dropped_rules = best.validation.dropped_rules
             best.discard()
             best, chosen = checked, variants[-1]

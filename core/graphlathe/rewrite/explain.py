@@ -43,7 +43,7 @@ class _DryRun(Builder):
         raise _WouldFire
 
 
-def verdicts(rules: RuleSet, context: Context) -> Iterator[tuple[Rule, Verdict]]:
+def verdicts(rules: RuleSet, context: Context, *, with_near_misses: bool = True) -> Iterator[tuple[Rule, Verdict]]:
     """Each place in the model where a rule nearly matches. Rules for control flow edit bodies, and are not asked."""
     index = rules.by_op()
     for graph in context.model.graph.with_bodies() if index else ():
@@ -53,7 +53,9 @@ def verdicts(rules: RuleSet, context: Context) -> Iterator[tuple[Rule, Verdict]]
         build = _DryRun(graph, context)
         for node in graph.nodes:
             for rule in () if node.bodies else index.get(node.op, ()):
-                if not _is_tail_of_a_match(rule, node, build) and (verdict := _verdict(rule, node, build)):
+                if not _is_tail_of_a_match(rule, node, build) and (
+                    verdict := _verdict(rule, node, build, with_near_misses)
+                ):
                     yield rule, verdict
 
 
@@ -66,10 +68,10 @@ def _is_tail_of_a_match(rule: Rule, node: Node, build: Builder) -> bool:
 
 
 @np.errstate(all="ignore")
-def _verdict(rule: Rule, node: Node, build: Builder) -> Verdict | None:
+def _verdict(rule: Rule, node: Node, build: Builder, with_near_misses: bool) -> Verdict | None:
     try:
         if not rule.function(node, build):
-            return _near_miss(rule, node)
+            return _near_miss(rule, node) if with_near_misses else None
     except Mismatch as mismatch:
         return Verdict(node, f"the pattern matched, but {mismatch}")
     except _WouldFire:

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphlathe.runtime import Feed, RunFailed
 from graphlathe.validation.compare import Tolerance, compare
-from graphlathe.validation.runner import Runnable
+from graphlathe.validation.runner import Runnable, shapes_of
 from graphlathe.validation.search import Trial
 
 Values = dict[str, Any]
@@ -27,6 +27,10 @@ class Deployment:
 
     def complaint(self, results: Sequence[Runnable], feeds: list[Feed], plain: list[Values]) -> str | None:
         """`plain` is what the results gave with the optimizer off. The original is only opened if there is a doubt."""
+        if not self.has_decisions:  # then all data takes one path, and one run of each shape will do
+            chosen = list({str(shapes_of(feed)): index for index, feed in enumerate(feeds)}.values())
+            feeds, plain = ([each[index] for index in chosen] for each in (feeds, plain))
+            self.trials = [self.trials[index] for index in chosen]
         try:
             failure, drifts = None, self._differences(plain, run_files(results, feeds), _SLACK)
         except RunFailed as error:

@@ -28,7 +28,9 @@ _SIZES = {
     "audio": (16000, 8000, 12000),
     "ones": (1,),
 }
-_BATCHES = (2, 3, 4)
+_BATCHES, _HEAVY_BATCHES = (2, 3, 4), (2, 1, 1)
+_HEAVY_ROW = 100_000
+"""Elements. One such row tests every weight many times over, and two sizes of batch show one that is baked in."""
 _WORDS = np.array(["a", "Monday", "cat", "7", "two words", "über"], object)
 _FAIR = ("small", "blocks", "large")
 _IMAGE_MULTIPLES = (2, 3, 4)
@@ -77,6 +79,8 @@ class Guesser:
         self.inputs = [value for value in model.graph.inputs if value.stored is None]
         self.roles = {value: role_of(value, model) for value in self.inputs}
         self.required, self.image_steps = required_sizes(model), image_steps(model)
+        rows = (math.prod(dim for dim in value.dims[1:] if isinstance(dim, int)) for value in self.inputs)
+        self.batches = _HEAVY_BATCHES if max(rows, default=0) >= _HEAVY_ROW else _BATCHES
 
     def variant(self, style: Style, run: int, runs: int) -> Style | None:
         """A harder form of a style, which some models reject: ragged images second, and an empty cache last."""
@@ -116,7 +120,7 @@ class Guesser:
                 sizes[label] = label
             elif label not in sizes and label in leading:
                 is_single = style.single_batch or style.has_one_row or style.sizes == "ones"
-                sizes[label] = 1 if is_single else _BATCHES[(run if style.ties == "all" else next(batches)) % 3]
+                sizes[label] = 1 if is_single else self.batches[(run if style.ties == "all" else next(batches)) % 3]
             elif label not in sizes:
                 choices = _SIZES[style.sizes]
                 sizes[label] = choices[(run if style.ties == "all" else next(lengths)) % len(choices)]

@@ -15,7 +15,8 @@ from graphlathe.runtime import Feed, RunFailed, Session, Settings
 from graphlathe.validation.adapters import AdaptedSession, Adapter, Renamed
 
 _LOOP_SECONDS = 60
-_MOST_COPIED_BYTES = 1 << 30
+_MOST_COPIED_BYTES = 1 << 26
+"""Copying the weights of a larger model into onnxruntime's own layout takes longer than all runs."""
 _HANDED_OVER = dtypes.NATIVE | {0, dtypes.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
 
 

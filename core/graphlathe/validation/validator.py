@@ -206,7 +206,7 @@ class Validator:
     @property
     def _deployment(self) -> Deployment:
         tolerance = None if self.original.is_random or self.feedback else self.tolerance
-        has_decisions = any(is_decision(node) for graph in self.model.graphs() for node in graph.nodes)
+        has_decisions = any(is_decision(node) or node.bodies for graph in self.model.graphs() for node in graph.nodes)
         return Deployment(self.original, self.trials, self.outputs, tolerance, has_decisions)
 
     def _structural_complaint(self, results: list[Runnable], are_parts: bool, contract: Contract) -> str | None:

@@ -1,5 +1,7 @@
 """The `graphlathe` command. Each subcommand imports what it needs when it runs, since start-up time counts."""
 
+import os
+
 import click
 
 from graphlathe import __version__
@@ -18,4 +20,5 @@ from graphlathe_service.cli.worker import worker
 )
 @click.version_option(__version__, prog_name="graphlathe", message="%(prog)s %(version)s")
 def main() -> None:
-    """Make ONNX models smaller and check that they still compute the same."""
+    """Make ONNX models smaller and faster, and check that they still compute the same."""
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package's metadata

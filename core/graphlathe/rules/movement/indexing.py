@@ -25,7 +25,7 @@ def gather_in_order_as_reshape(node: Node, build: Builder) -> Value | None:
     x, indices, axis = *node.inputs, axis_of(node)
     if x.shape is None or indices.shape is None or axis is None or product(indices.shape) != x.shape[axis]:
         return None
-    if not counts_up(strides_of(indices), indices.shape):
+    if x.items is not None or not counts_up(strides_of(indices), indices.shape):  # shapes are read with Gather
         return None
     view = x.made_by(*VIEW)
     return reshaped(build, x, node.output.shape) or reshaped(build, view.inputs[0] if view else x, node.output.shape)
