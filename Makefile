@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint format openapi rules bench pins
+.PHONY: serve test lint format openapi rules docs screenshot bench bench-int8 pins
 
 # make serve ARGS="--port 9000"
 serve: $(VENV)/.runtime
@@ -26,8 +26,12 @@ openapi: $(VENV)/.runtime
 	$(BIN)/python -m graphlathe_service.web.openapi > openapi/openapi.json
 	$(BIN)/python -m graphlathe.formats.flat_schema > openapi/flat.schema.json
 
-rules: $(VENV)/.runtime
+docs rules: $(VENV)/.runtime
 	$(BIN)/python docs/list_rules.py > docs/rules.md
+	$(BIN)/python docs/list_options.py > docs/options.md
+
+screenshot: $(VENV)/.dev
+	$(BIN)/python docs/screenshot.py
 
 # Builds 14 real models, about 2 GB, and measures Graphlathe beside other optimizers. ARGS may name models.
 # Graphlathe is installed as they are, so that all start from compiled bytecode.
@@ -36,10 +40,17 @@ bench:
 	test -d $(BENCH)/builder || $(PYTHON) -m venv $(BENCH)/builder
 	$(BENCH)/builder/bin/pip install --quiet -c requirements.txt -r benchmarks/requirements-corpus.txt
 	$(BENCH)/builder/bin/python benchmarks/make_corpus.py $(BENCH)/corpus $(ARGS)
+	$(BENCH)/builder/bin/python benchmarks/make_shipped.py $(BENCH)/shipped
 	test -d $(BENCH)/tools || $(PYTHON) -m venv $(BENCH)/tools
 	$(BENCH)/tools/bin/pip install --quiet -r requirements.txt -r benchmarks/requirements.txt .
 	$(BENCH)/tools/bin/python benchmarks/compare.py $(BENCH)/corpus $(BENCH)/results.json $(ARGS)
 	$(BENCH)/tools/bin/python benchmarks/summary.py $(BENCH)/results.json $(BENCH)/chart.svg
+	$(BENCH)/tools/bin/python benchmarks/compare.py $(BENCH)/shipped $(BENCH)/shipped.json --no-inference
+
+# After `make bench`: int8 beside onnxruntime's quantizer, on real text and photographs.
+bench-int8:
+	$(BENCH)/builder/bin/python benchmarks/make_samples.py $(BENCH)/corpus
+	PATH=$(BENCH)/tools/bin:$$PATH python benchmarks/int8.py $(BENCH)/corpus $(ARGS)
 
 # After a change to the dependencies in pyproject.toml. ARGS=--upgrade moves every pin.
 COMPILE := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --quiet --no-annotate \

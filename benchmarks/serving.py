@@ -1,8 +1,9 @@
-"""The service under load, and with a model over protobuf's limit. Both start their own server on loopback.
+"""The service under load, with a model over protobuf's limit, and through S3. Each starts its servers on loopback.
 
-python benchmarks/serving.py load | large
+python benchmarks/serving.py load | large | s3
 """
 
+import os
 import random
 import statistics
 import sys
@@ -23,7 +24,8 @@ ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
 from graphs import assert_equivalent, model, parse  # noqa: E402
-from service.harness import AS_MODEL, serve  # noqa: E402
+from service.cluster import cluster, free_port, s3_environment  # noqa: E402
+from service.harness import AS_MODEL, running, serve  # noqa: E402
 
 CLIENTS, REQUESTS = 32, 1000
 
@@ -91,7 +93,8 @@ def load(folder):
     )
 
 
-def large(folder, layers=12, width=8192):
+def write_large_model(folder, layers, width=8192):
+    """Returns the model, whose weights are in the folder."""
     nodes = " ".join(f"t{k} = Transpose(w{k}) m{k} = MatMul(v{k}, t{k}) v{k + 1} = Tanh(m{k})" for k in range(layers))
     proto = parse(f"(float[N,2,{width}] v0) => (float[N,2,{width}] v{layers}) {{ {nodes} }}")
     with (folder / "weights").open("wb") as file:
@@ -100,6 +103,11 @@ def large(folder, layers=12, width=8192):
             for key, value in {"location": "weights", "offset": file.tell(), "length": 4 * width**2}.items():
                 tensor.external_data.add(key=key, value=str(value))
             file.write(((np.random.default_rng(k).random((width, width), np.float32) - 0.5) / 30).data)
+    return proto
+
+
+def large(folder):
+    proto = write_large_model(folder, 12)
     with (
         serve(folder) as server,
         (folder / "weights").open("rb") as weights,
@@ -113,6 +121,34 @@ def large(folder, layers=12, width=8192):
     print(f"the worker peaked at {max(samples):.0f} MB of private memory")
 
 
+def s3(folder):
+    proto, port = write_large_model(folder, 32, 4096), free_port()
+    os.environ |= s3_environment(port)
+    moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+
+    def family(process):
+        with suppress(psutil.NoSuchProcess):
+            return sum(each.memory_full_info().pss / 1e6 for each in (process, *process.children(recursive=True)))
+        return 0
+
+    with running(moto, folder / "s3.log") as (_, says):
+        says("Running on")
+        httpx.put(f"http://127.0.0.1:{port}/models", trust_env=False).raise_for_status()
+        with (
+            cluster(folder, workers=1, replicas=1, storage_url="s3://models") as service,
+            (folder / "weights").open("rb") as weights,
+            sampled(lambda: (family(service.process), family(service.worker_commands[0])), 0.05) as samples,
+        ):
+            service.http.timeout = None
+            files = {"model": proto.SerializeToString(), "data": ("weights", weights)}
+            report = service.optimize(files=files, validation="off").json()
+            with service.http.stream("GET", report["files"][-1]["url"]) as reply:
+                received = sum(map(len, reply.iter_bytes(1 << 20)))
+    web, worker = map(max, zip(*samples, strict=True))
+    print(f"{report['before']['bytes']:,} bytes up and {received:,} down")
+    print(f"the web process peaked at {web:.0f} MB, and all processes of the worker together at {worker:.0f} MB")
+
+
 if __name__ == "__main__":
     with TemporaryDirectory() as name:
-        {"load": load, "large": large}[sys.argv[1]](Path(name))
+        {"load": load, "large": large, "s3": s3}[sys.argv[1]](Path(name))

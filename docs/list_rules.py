@@ -1,4 +1,4 @@
-"""Writes docs/rules.md, for `make rules`."""
+"""Writes docs/rules.md, for `make docs`."""
 
 import sys
 
@@ -7,7 +7,7 @@ from graphlathe.pipeline import list_rules
 INTRODUCTION = """\
 # Rules
 
-`make rules` generates this page from the registry, which `graphlathe passes` and `GET /passes` list too. `skip` and
+`make docs` generates this page from the registry, which `graphlathe passes` and `GET /passes` list too. `skip` and
 `enable` take these names and the families. A *rounding* rule may change the last bits of a float, and `exact=true`
 leaves those out. [The laws](optimizer.md#laws) hold for all.
 """

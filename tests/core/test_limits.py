@@ -134,3 +134,17 @@ def test_damaged_flat_graphs_are_refused_or_optimized_but_never_crash(tmp_path):
         except graphlathe.InvalidModel:
             refused += 1
     assert 250 < refused < 500
+
+
+def test_functions_that_double_at_each_level_are_kept_past_the_budget():
+    def functions(depth):
+        head = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+        levels = (f"{head} F{n + 1} (a) => (b) {{ m = local.F{n}(a)  b = local.F{n}(m) }}" for n in range(depth))
+        call = f"(float[N] x) => (float[N] y) {{ y = local.F{depth}(x) }}"
+        return parse(f"{call} {head} F0 (a) => (b) {{ b = Sin(a) }} {' '.join(levels)}")
+
+    after, report = optimize(functions(20))
+    assert (len(after.functions), report.after.ops) == (21, 2**20)
+    assert any("the functions are kept" in hint for hint in report.hints)
+    with pytest.raises(graphlathe.GraphlatheError, match="is over the limit of 5,000,000"):
+        optimize(functions(40))

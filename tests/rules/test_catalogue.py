@@ -16,5 +16,5 @@ def test_every_rule_has_a_case_where_it_fires_and_one_where_it_must_not():
 def test_the_list_in_the_docs_is_current():
     docs = Path(__file__).parents[2] / "docs"
     assert (docs / "rules.md").read_text("utf-8") == runpy.run_path(str(docs / "list_rules.py"))["page"](), (
-        "run `make rules`"
+        "run `make docs`"
     )

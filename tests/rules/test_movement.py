@@ -20,6 +20,8 @@ QDQ = "DequantizeLinear(QuantizeLinear(t, 0.1, np.int8(0)), 0.1, np.int8(0))"
 GATE = "t * Reshape(Sigmoid(ReduceMean(t, [1, 2], keepdims=0) @ rand(2, 2)), [-1, 1, 1, 2])"
 
 CASES = [
+    stays("expand_later", "1.0 / Where(np.array(True), Expand(x * 0.0, [2, 4]), 1.0)", x="float[1]"),
+    fires("merge_concats", "v = x\nfor _ in range(200): v = Concat(v, -x, axis=0)\nv", "Neg Concat"),
     fires("merge_reshapes", "Reshape(Flatten(x, axis=0), [-1, 3, 1])", "Unsqueeze"),
     fires("merge_reshapes", "Relu(Squeeze(Unsqueeze(x, [0]), [0]))", "Relu"),
     fires("merge_reshapes", "Unsqueeze(Unsqueeze(x, axes=[0]), axes=[2])", "Unsqueeze", opset=11, x=CUBE),

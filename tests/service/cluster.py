@@ -18,6 +18,20 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def s3_environment(port):
+    """What leads every client to a mock of S3 on this port, and to nothing else."""
+    return {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_PROXY": "*",
+        "no_proxy": "*",
+    }
+
+
 class Redis:
     def __init__(self, folder, stack):
         self._program = shutil.which("redis-server") or pytest.skip("redis-server is not on PATH")

@@ -9,7 +9,7 @@ import zipfile
 import httpx
 import pytest
 
-from service.cluster import cluster, free_port
+from service.cluster import cluster, free_port, s3_environment
 from service.harness import eventually, has_ended, problem, running
 from service.models import REDUCIBLE, endless, with_weights
 
@@ -78,16 +78,7 @@ def s3(tmp_path, monkeypatch):
     """A client of moto's S3 server, which the environment leads to."""
     port = free_port()
     endpoint = f"http://127.0.0.1:{port}"
-    for name, value in {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ENDPOINT_URL_S3": endpoint,
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "NO_PROXY": "*",
-        "no_proxy": "*",
-    }.items():
+    for name, value in s3_environment(port).items():
         monkeypatch.setenv(name, value)
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     with running(command, tmp_path / "s3.log") as (_, says), httpx.Client(base_url=endpoint, trust_env=False) as http:

@@ -24,6 +24,7 @@ _CHANGES = (
     _Change({"ConvTranspose"}, enable=("conv_transpose_as_conv",)),
     _Change({"MatMul"}, skip=("merge_projections",)),
     _Change({"MatMul"}, enable=("merge_projection_pairs",)),
+    _Change({"MatMul"}, skip=("gemm_without_reshapes",)),
     _Change({"Attention"}, skip=("fuse_attention",)),
 )
 """Each wins on some models or CPUs, and loses on others."""

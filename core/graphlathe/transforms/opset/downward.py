@@ -7,7 +7,7 @@ import numpy as np
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.dim import at_least, differ
 from graphlathe.ir.graph import ABSENT
-from graphlathe.ops.parameters import axis_of, static_shape, vector
+from graphlathe.ops.parameters import axis_of, scalar, static_shape, vector
 from graphlathe.ops.traits import REDUCTION
 from graphlathe.rewrite.rule import Mismatch, Replacement, require
 from graphlathe.transforms.opset.speller import Speller, Ways, rank_of, type_of
@@ -208,6 +208,13 @@ def set_type_by_zero_point(node: Node, build: Speller) -> Replacement:
 def drop_training_mode(node: Node, build: Speller) -> Replacement:
     require(not node.input(2) or node.ints("training_mode") == [0], "that opset has no training mode")
     return build.like(node, node.inputs[0], ABSENT, ABSENT) if len(node.inputs) > 1 else None
+
+
+@change("Clip", 11)
+def require_ordered_bounds(node: Node, _: Speller) -> Replacement:
+    low, high = (scalar(node.input(index)) for index in (1, 2))
+    require(low is None or high is None or low <= high, "onnxruntime refuses a min above its max there")
+    return None
 
 
 @change("If", 11)
