@@ -82,13 +82,24 @@ def test_an_archive_gives_what_the_plain_files_do(kind):
         (zipped({"..\\model.onnx": MODEL}), "not a short relative path"),
         (tar({"a.onnx": MODEL, "b.onnx": MODEL}), "exactly one"),
         (tar(CLEAN)[:2000], "damaged, truncated"),
+        (tar(CLEAN)[:-8] + bytes(8), "damaged.*CRC"),
+        (tar(CLEAN, "w:bz2")[:-40] + bytes(40), "damaged"),
+        (zipped(CLEAN)[:-6] + b"\xff\xff\xff\x7f\0\0", "damaged"),
         (tar(CLEAN | {"net/poids/d\u00e9but.bin": LFS}), "data file .* is a Git LFS pointer; run `git lfs pull`"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_bad_archive_is_refused(content, cause):
     with pytest.raises(graphlathe.InvalidModel, match=cause):
         graphlathe.optimize(content)
+
+
+@pytest.mark.parametrize("pack", [tar, zipped])
+def test_a_result_never_replaces_its_archive(tmp_path, pack):
+    (path := tmp_path / "net").write_bytes(content := pack(CLEAN))
+    with graphlathe.optimize(path) as result, pytest.raises(graphlathe.InvalidOption, match="replace the archive"):
+        result.save(path)
+    assert path.read_bytes() == content
 
 
 @pytest.mark.parametrize("pack", [tar, zipped])

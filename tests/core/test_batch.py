@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphlathe
-from graphs import feed_for, model, optimize, session
+from graphs import feed_for, model, optimize, parse, session
 
 TRANSFORMER = """
     h = Gather(rand(3, 8), ids) + rand(1, 4, 8)
@@ -69,6 +69,40 @@ def test_a_batch_of_one_runs_with_three_rows(code, inputs, size, level):
     assert_agrees_row_by_row(proto, after, 3)
 
 
+BYTES = "QuantizeLinear(x, 0.1, np.uint8(128)), 0.1, np.uint8(128)"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "PRelu(x, rand(2, 1, 1))",
+        "x @ rand(4), rand(3) @ x",
+        "Slice(x, [0, 1], [1, 3], [0, 2])",
+        "OneHot(ArgMax(x, axis=3), 4, [0.0, 1.0], axis=1)",
+        "Einsum(x, rand(4, 5), equation='...i,ij'), Einsum(x, x, equation='b...i,b...i->b...')",
+        f"QLinearConv({BYTES}, np.ones((2, 2, 1, 1), 'u1'), 0.1, np.uint8(0), 0.1, np.uint8(9))",
+        f"QLinearMatMul({BYTES}, np.ones((4, 2), 'u1'), 0.1, np.uint8(0), 0.1, np.uint8(9))",
+        "DFT(Reshape(x, [1, 24, 1])), STFT(Reshape(x, [1, 24, 1]), 4, None, 8)",
+        "RotaryEmbedding(x, rand(1, 3, 2), rand(1, 3, 2)), RotaryEmbedding(x, rand(3, 2), rand(3, 2), [[0, 1, 2]])",
+        "GridSample(x, rand(1, 2, 2, 2))",
+        "Attention(x, rand(1, 2, 3, 4), rand(1, 2, 3, 4), rand(3, 3))",
+    ],
+)
+def test_each_kind_of_op_follows_the_batch(code):
+    proto = model(code, 23, x="float[1,2,3,4]")
+    after, report = optimize(proto, input_shapes="x:batch,2,3,4", validation="require")
+    assert report.validation.dropped_rules == []
+    assert_agrees_row_by_row(proto, after, 3)
+
+
+def test_what_stands_in_the_way_is_named():
+    with pytest.raises(graphlathe.InvalidOption, match="opset 7 lacks; add opset=13"):
+        optimize(model("Concat(x, rand(1, 2), axis=1)", 7, x="float[1,3]"), input_shapes="x:batch,3")
+    proto = parse("(float[1,3] x) => (float[1,3] y) {y = Relu(x)}", x=np.ones((1, 3), "f"))
+    with pytest.raises(graphlathe.InvalidOption, match="has a default"):
+        optimize(proto, input_shapes="x:batch,3")
+
+
 @pytest.mark.parametrize("size", ["batch", 1, 6])
 def test_a_larger_batch_changes_too(size):
     code = "Reshape(Tanh(Reshape(Concat(Tile(rand(1, 1, 4), [2, 1, 1]), x, axis=1), [8, 4])), [2, 16])"
@@ -90,6 +124,7 @@ def test_a_larger_batch_changes_too(size):
         ("Concat(x, x, axis=0)", 1, "Concat node"),
         ("x + rand(2, 3)", 2, "Add node 'v1': the batch size is part of its weights"),
         ("Reshape(x, [1, 6]) @ rand(6, 2)", 2, "MatMul node"),
+        ("MaxPool(Unsqueeze(x, [1]), kernel_shape=[2], n=2)[1]", 1, "MaxPool node"),
         ("DynamicQuantizeLinear(x, n=3)[0]", 1, "DynamicQuantizeLinear node"),
     ],
 )

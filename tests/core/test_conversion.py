@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 import graphlathe
 from graphs import assert_equivalent, feed_for, model, ops, optimize, parse, session
-from loops import WEIGHTS, graph, loop, trips
+from loops import WEIGHTS, branch, graph, loop, trips
 
 IMAGE = "float[N,2,4,4]"
 
@@ -276,3 +276,15 @@ def test_a_dropped_floor_on_a_norm_is_reported():
     [assumption] = optimize(proto)[1].validation.assumptions
     assert "norm above 1e-12" in assumption
     assert not optimize(proto, skip=["fuse_lp_normalization"])[1].validation.assumptions
+
+
+@pytest.mark.parametrize(
+    ("code", "old", "options"),
+    [
+        ("LayerNormalization(x + 4096.0, rand(3), n=3)", 17, {"opset": 13}),
+        ("ReduceLogSumExp(x * 999.0, [1]), ReduceLogSumExp(x - 999.0, keepdims=0)", 18, {"avoid": "ReduceLogSumExp"}),
+    ],
+)
+def test_a_spelling_is_right_far_from_zero(code, old, options):
+    proto = model(code, old)
+    assert_equivalent(proto, optimize(proto, **options)[0], [{"x": np.float32([[1, 2, 3], [-2, 0, 8]])}])

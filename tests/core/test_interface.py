@@ -128,3 +128,25 @@ def test_a_cut_inside_a_branch_says_so():
     proto = parse(graph("y = " + branch("flag", "m = Abs(x) r = Tanh(m)", "r = Neg(x)")))
     with pytest.raises(graphlathe.InvalidOption, match="'m': it is inside a branch of If node"):
         optimize(proto, outputs="m")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"io_types": "x:bf16"}, "add opset=13"), ({"rename": {"x": "\udce9"}}, "not UTF-8")]
+)
+def test_an_interface_that_the_file_cannot_hold_is_refused(options, cause):
+    with pytest.raises(graphlathe.InvalidOption, match=cause):
+        optimize(model("-x", 12), **options)
+
+
+def test_a_checked_level_knows_the_old_names_until_they_change():
+    _, report = optimize(model("Relu(Relu(x))"), rename="x=image", level=-2, validation="require")
+    assert (report.after.ops, report.validation.dropped_rules) == (1, [])
+
+
+def test_a_sample_from_an_unknown_archiver_is_refused(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x=np.ones((1, 3)))
+    content = bytearray(path.read_bytes())
+    content[content.index(b"PK\1\2") + 6] = 255
+    path.write_bytes(content)
+    with pytest.raises(graphlathe.InvalidOption, match=r"not an \.npz file"):
+        graphlathe.optimize(model("-x"), samples=path)

@@ -62,6 +62,16 @@ CASES = [
         mask="bool[S,S]",
         **ON,
     ),
+    stays(
+        "use_runtime_attention",
+        "Attention(x, x, x, mask, is_causal=1)",
+        opset=23,
+        feeds=[{"x": HEADED[1]["x"], "mask": np.array([[False, True, True]] * 3)}],
+        x=APART,
+        mask="bool[S,S]",
+        **ON,
+    ),
+    stays("fuse_skip_normalization", "LayerNormalization(x + row, rand(3))", x="float[N,3]", row="float[1,3]", **ON),
     stays("use_runtime_attention", "Attention(x, x, x, softcap=2.0)", opset=23, feeds=HEADED, x=APART, **ON),
     fires(
         "fuse_embed_layer_normalization",

@@ -74,6 +74,11 @@ def test_results_inside_the_source_are_not_taken_up_again(repository):
     ("arguments", "cause"),
     [
         (["models", "out", "--rename", "idz=x"], "rename: 'idz' fits no model in the folder"),
+        (["models", "out", "--test-shapes", "idz:1,2"], "test_shapes: ['idz'] fits no model"),
+        (
+            ["blob", "deploy.toml", "--config", "deploy.toml", "--rename", "ids=x", "--io-types", "ids:int32"],
+            "overwrite",
+        ),
         (["inputs", "out"], "there is no .onnx file"),
         (["models", "blob"], "TARGET must be a folder"),
         (["blob", "out.onnx", "--config", "models/config.json"], "is not a TOML file"),
@@ -87,6 +92,32 @@ def test_a_mistake_is_a_usage_error(repository, arguments, cause):
 def test_options_can_live_in_pyproject_toml(repository):
     (repository / "pyproject.toml").write_text('[project]\nname = "x"\n[tool.graphlathe]\nopset = 13\nopsett = 1')
     assert "did you mean 'opset'" in run(repository, "blob", "out.onnx", "--config", "pyproject.toml").stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        *((f'{name} = "x"', f"option '{name}'") for name in ("server", "custom_op_library", "report_path", "source")),
+        ("[[tool.graphlathe]]", "must be one table"),
+        (f'samples = "{"x" * 5000}"', "which is no file"),
+    ],
+    ids=range(6),
+)
+def test_a_config_file_holds_only_options_samples_and_rules(repository, text, cause):
+    (repository / "deploy.toml").write_text(text)
+    done = run(repository, "blob", "out.onnx", "--config", "deploy.toml")
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+
+
+def test_linked_folders_and_text_models_count_and_a_sample_goes_where_it_is_whole(repository):
+    (repository / "inputs/more.onnxtxt").write_text(
+        onnx.printer.to_text(model("ids + b", ids="int64[B,S]", b="int64[1]"))
+    )
+    (repository / "models/linked").symlink_to("../inputs")
+    (repository / "models/onnx/loop").symlink_to("..")
+    done = run(repository, "models", "out", "--samples", "inputs/encoder.npz")
+    assert "3 of 3 models" in done.stdout, done.stderr
+    assert (repository / "out/linked/more.onnxtxt").is_file()
 
 
 def test_suffixes_in_any_case_and_a_folder_that_is_not_utf8(tmp_path):

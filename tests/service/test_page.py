@@ -148,6 +148,7 @@ def test_a_report_asks_for_the_token_and_errors_are_pages(locked, chromium):
         assert page.goto(f"{home_of(locked)}jobs/{job}").status == 401
         visit.assert_accessible()
         page.get_by_role("link", name="Enter the token").click()
+        page.wait_for_load_state()
         for token, shown in (("wrong", "The token is wrong"), (TOKEN, "Validationpassed")):
             page.get_by_label("Token").fill(token)
             page.keyboard.press("Enter")

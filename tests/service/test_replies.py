@@ -24,7 +24,8 @@ def test_the_report_leads_to_the_file_and_the_job(server):
     assert op_types(model) == ["Relu"]
     assert (len(model), hashlib.sha256(model).hexdigest()) == (file["bytes"], file["sha256"])
     job = server.http.get(f"/jobs/{report['id']}").json()
-    assert job == {"id": report["id"], "state": "succeeded", "progress": None, "report": report, "error": None}
+    released = {"id": report["id"], "state": "succeeded", "progress": None, "report": report, "error": None}
+    assert job == released | {"graphs": {}, "inspection": None}
 
 
 def test_the_bare_model_comes_with_its_summary(server):

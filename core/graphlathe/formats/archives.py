@@ -1,5 +1,6 @@
 """Unpacking a gzipped model, or a zip or a tar of a model with its external data."""
 
+import errno
 import gzip
 import lzma
 import stat
@@ -21,8 +22,9 @@ _CHUNK_BYTES = 1 << 20
 _MOST_MEMBERS = 50_000
 _MODEL_SUFFIXES = ((".onnx",), TEXT_SUFFIXES, (".json", ".txt"))
 _TAR_MAGIC = slice(257, 262)
+_GZIP, _ZIP, _OTHER_COMPRESSORS = b"\x1f\x8b", b"PK\x03\x04", (b"\xfd7zXZ", b"BZh")
 _DAMAGE = (
-    gzip.BadGzipFile,
+    OSError,
     tarfile.TarError,
     zipfile.BadZipFile,
     zlib.error,
@@ -49,24 +51,37 @@ def unpack(path: Path, scratch: Scratch, limits: Limits) -> tuple[Path, Path]:
     except OSError as error:
         raise InvalidModel(f"cannot read {path.name!r}: {error.strerror}") from None
     try:
-        if head.startswith(b"\x1f\x8b"):
+        if head.startswith(_GZIP):
             with gzip.open(path) as packed:
                 head = packed.read(_TAR_MAGIC.stop)
                 if head[_TAR_MAGIC] != b"ustar":
                     packed.rewind()
                     _copy(packed, target := scratch.new_file(), limits)
                     return target, path.parent
-        if head.startswith(b"PK\x03\x04"):
+        if head.startswith(_ZIP):
             with zipfile.ZipFile(path) as archive:
                 members = list(_zipped(archive))
                 _check(members, limits)  # a zip lists its files, so nothing need be unpacked to refuse it
                 return _extract(members, scratch.new_file(), limits)
-        if head[_TAR_MAGIC] == b"ustar" or head.startswith((b"\xfd7zXZ", b"BZh")):
+        if head[_TAR_MAGIC] == b"ustar" or head.startswith(_OTHER_COMPRESSORS):
             with tarfile.open(path) as tar:
-                return _extract(_tarred(tar), scratch.new_file(), limits)
+                found = _extract(_tarred(tar), scratch.new_file(), limits)
+                while tar.fileobj.read(_CHUNK_BYTES):  # the checksum comes after the tar's last block
+                    limits.check("max_unpacked_size", tar.fileobj.tell() - tar.offset, "the unpacked bytes")
+                return found
     except _DAMAGE as error:
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # such as a full disk
+            raise
         raise InvalidModel(f"the archive is damaged, truncated or encrypted: {error}") from None
     return path, path.parent
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether it is an archive that may hold more than the model."""
+    with path.open("rb") as file:
+        head = file.read(_TAR_MAGIC.stop)
+    may_be_tar = head[_TAR_MAGIC] == b"ustar" or head.startswith((_GZIP, *_OTHER_COMPRESSORS))
+    return head.startswith(_ZIP) or (may_be_tar and tarfile.is_tarfile(path))
 
 
 def _zipped(archive: zipfile.ZipFile) -> Iterator[_Member]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from onnx import ModelProto, TensorProto
 
 from graphlathe.errors import GraphlatheError, InvalidOption
-from graphlathe.formats.archives import unpack
+from graphlathe.formats.archives import is_bundle, unpack
 from graphlathe.formats.skeleton import scan, tensors_in
 from graphlathe.formats.source import as_onnx_file
 from graphlathe.ir import Scratch
@@ -58,6 +58,8 @@ def publish_model(files: Sequence[Path], target: Path, sources: Sources, transfe
     if place in data_places.values():
         raise InvalidOption(f"the model and its external data cannot both be named {place.name!r}")
     is_in_place = sources.is_model(place)
+    if is_in_place and place.is_file() and is_bundle(place):
+        raise InvalidOption(f"the result would replace the archive {place.name!r} and all in it; choose another name")
     for path in (place, *data_places.values()):
         (Sources(None, sources.others) if is_in_place else sources).protect(path, "choose another name for the result")
     _replace({model: place}, data_places, {}, transfer)

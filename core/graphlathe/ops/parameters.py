@@ -188,3 +188,26 @@ def windows_of(node: Node) -> dict[int, Window] | None:
 def shape_window(node: Node, shape: Shape) -> Shape:
     """The dims that a Shape node reports."""
     return shape[node.attr("start") : node.attr("end")]
+
+
+Labels = list[str | int]
+
+
+def einsum_labels(node: Node) -> tuple[list[Labels], Labels] | None:
+    """The axes of each operand and of the result. Those under an ellipsis are numbered from behind."""
+    operands, arrow, result = node.attr("equation").replace(" ", "").partition("->")
+    if not arrow:
+        result = "..." + "".join(sorted(label for label in operands if label.isalpha() and operands.count(label) == 1))
+
+    def labels(term: str, hidden: int) -> Labels:
+        before, ellipsis, after = term.partition("...")
+        return [*before, *range(-hidden if ellipsis else 0, 0), *after]
+
+    terms = operands.split(",")
+    if len(terms) != len(node.inputs):
+        raise Contradiction("its equation has another number of operands")
+    pairs = list(zip(terms, (value.rank for value in node.inputs), strict=True))
+    if any("..." in term and rank is None for term, rank in pairs):
+        return None
+    hidden = [(rank or 0) - len(term) + 3 if "..." in term else 0 for term, rank in pairs]
+    return list(map(labels, terms, hidden)), labels(result, max(hidden))

@@ -132,7 +132,7 @@ class Plan:
             trusts_names=options.trust_dim_names,
         )
         own, fusions = prepared.model.graph.opset, TARGETS[options.target].fusions.where(context.allows)
-        batch, contract.names = prepared.batch, options.rename
+        batch = prepared.batch
         opset, fuses = options.opset or own, level == 2 and bool(fusions)
         convert = partial(convert_opset, opset=opset, must_run=options.validation != "off")
         to_opset, spell_out = Pass(CONVERT_OPSET, convert), Pass(AVOID_OPS, convert)
@@ -173,7 +173,7 @@ class Plan:
             (options.avoid, lambda _: check_avoided(context)),
             (options.opset and opset <= own, lambda _: lower_ir_version(context.model)),
             (True, partial(_declare, contract=contract, infers=level != 0)),
-            (options.rename, lambda _: rename(context.model.graph, options.rename)),
+            (options.rename, lambda _: rename(context.model.graph, options.rename, contract)),
             (options.strip, lambda _: strip(context.model)),
         ]
         lines = finishing if earlier else [*rewriting, *finishing]

@@ -1,6 +1,8 @@
 """A model that is loaded in the child process."""
 
 import itertools
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from graphlathe.runtime import child
@@ -10,11 +12,19 @@ from graphlathe.runtime.process import call, current_child
 Feed = dict[str, Any]
 
 _keys = itertools.count()
+_PATH_SETTINGS = ("custom_op_library", "data_folder", "profile_prefix")
+
+
+def _absolute(path: str) -> str:
+    """The child has a working directory of its own."""
+    return str(Path(path).absolute())
 
 
 class Session:
     def __init__(self, model: bytes | str, settings: Settings, size: int = 0, seconds: float | None = None) -> None:
         """`model` is a message or a path, and `size` its bytes with all weights. `seconds` limits each run."""
+        paths = {name: _absolute(path) for name in _PATH_SETTINGS if (path := getattr(settings, name))}
+        model, settings = _absolute(model) if isinstance(model, str) else model, replace(settings, **paths)  # type: ignore[arg-type]
         self._key, self._model, self._settings, self._size, self._seconds = next(_keys), model, settings, size, seconds
         self._load()
 

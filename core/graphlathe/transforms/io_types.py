@@ -25,6 +25,7 @@ _SPELLINGS = {
 }
 _TYPES = {dtypes.NAMES[dtype]: dtype for dtype in (*dtypes.NATIVE, dtypes.BFLOAT16)}
 _LONGEST_WALK = 16
+_BFLOAT16_OPSET = 13
 
 
 def new_types(graph: Graph, wishes: Mapping[str, str]) -> dict[str, tuple[int, int]]:
@@ -54,6 +55,8 @@ def _kind(dtype: int) -> str:
 def change_types(graph: Graph, context: Context, wishes: Mapping[str, str], contract: Contract) -> None:
     contract.types = types = new_types(graph, wishes)
     build = Builder(graph, context)
+    if graph.opset < _BFLOAT16_OPSET and any(new == dtypes.BFLOAT16 for _, new in types.values()):
+        raise InvalidOption(f"io_types: opset {graph.opset} has no bfloat16; add opset={_BFLOAT16_OPSET}")
     for index, old in enumerate(graph.inputs):
         if old.name in types:
             if old.stored is not None:

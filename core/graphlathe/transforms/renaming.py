@@ -8,6 +8,7 @@ from onnx import ValueInfoProto
 
 from graphlathe.errors import InvalidOption, unknown_name
 from graphlathe.ir import Graph, Model, Tensor
+from graphlathe.transforms.contract import Contract
 
 
 def interface_names(graph: Graph) -> list[str]:
@@ -19,12 +20,15 @@ def check_new_names(graph: Graph, names: Mapping[str, str]) -> None:
     for old in names.keys() - known:
         raise unknown_name("input or output to rename", old, known)
     for new, count in Counter(names.get(name, name) for name in known).items():
+        if new.encode(errors="replace").decode() != new:
+            raise InvalidOption(f"rename: {new!r} is not UTF-8 text")
         if count > 1 or not new:
             raise InvalidOption(f"rename: {count} inputs and outputs would be named {new!r}")
 
 
-def rename(graph: Graph, names: Mapping[str, str]) -> None:
+def rename(graph: Graph, names: Mapping[str, str], contract: Contract) -> None:
     """An inner value that has one of the new names gets another when the model is written."""
+    contract.names = dict(names)
     for kept in graph.kept:
         if kept.name in names.values() and kept.name not in names:
             raise InvalidOption(f"rename: {kept.name!r} is the name of a value that must be kept")

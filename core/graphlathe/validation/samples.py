@@ -40,7 +40,7 @@ def _read(path: Path, label: str, limits: Limits) -> dict[str, Array]:
                 size = sum(member.file_size for member in archive.zip.infolist()) if archive.zip else 0
                 limits.check("max_validation_size", size, f"the bytes of the sample {label!r}")
                 return {name: np.asarray(archive[name]) for name in archive.files}
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InvalidOption(f"samples: {label!r} is not an .npz file of plain arrays: {error}") from None
 
 

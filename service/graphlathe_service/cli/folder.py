@@ -16,7 +16,7 @@ import graphlathe
 from graphlathe.errors import GraphlatheError, InvalidOption
 from graphlathe.formats.archives import is_finder_file
 from graphlathe.formats.publishing import Sources
-from graphlathe.options import Options
+from graphlathe.options import TEXT_SUFFIXES, Options
 from graphlathe.report import Report
 from graphlathe.transforms.selection import matches_any
 from graphlathe_service.cli import display
@@ -32,6 +32,8 @@ class _Member:
     inputs: set[str] = field(default_factory=set)
     outputs: set[str] = field(default_factory=set)
     dims: set[str] = field(default_factory=set)
+    required: set[str] = field(default_factory=set)
+    """The inputs without a default."""
     is_readable: bool = False
 
     def has(self, option: str, key: str) -> bool:
@@ -40,9 +42,9 @@ class _Member:
 
     def takes(self, sample: Path) -> bool:
         """A sample that names no input goes to every model, and is refused there if it does not fit."""
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(sample) as archive:
+        with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(sample) as archive:
             names = {name.removesuffix(".npy") for name in archive.namelist()}
-            return names <= self.inputs or all(name.startswith("arr_") for name in names)
+            return self.required <= names <= self.inputs or all(name.startswith("arr_") for name in names)
         return True
 
 
@@ -85,11 +87,17 @@ def optimize_folder(invocation: Invocation, target: Path, given: Mapping[str, ob
 
 def _models_in(source: Path, target: Path) -> Iterator[Path]:
     """Hidden folders, such as .git and .cache, are passed over. So is the target, if it lies inside the source."""
-    for folder, folders, names in os.walk(source):
-        folders[:] = sorted(
-            n for n in folders if not n.startswith(".") and Path(folder, n).resolve() != target.resolve()
+    seen = {os.path.realpath(source), os.path.realpath(target)}
+    for folder, folders, names in os.walk(source, followlinks=True):
+        inner = sorted(
+            (Path(folder, name) for name in folders if not name.startswith(".")), key=lambda p: (p.is_symlink(), p)
         )
-        paths = (Path(folder, name) for name in sorted(names) if name.lower().endswith(".onnx"))
+        folders.clear()
+        for path in inner:
+            if (real := os.path.realpath(path)) not in seen:
+                seen.add(real)
+                folders.append(path.name)
+        paths = (Path(folder, name) for name in sorted(names) if name.lower().endswith((".onnx", *TEXT_SUFFIXES)))
         yield from (path for path in paths if not is_finder_file(path.relative_to(source)))
 
 
@@ -97,7 +105,9 @@ def _described(path: Path) -> _Member:
     with suppress(GraphlatheError):
         model = graphlathe.inspect(path)
         dims = {dim for value in model.inputs for dim in value.shape or () if isinstance(dim, str)}
-        return _Member(path, {v.name for v in model.inputs}, {v.name for v in model.outputs}, dims, is_readable=True)
+        inputs, outputs = ({value.name for value in side} for side in (model.inputs, model.outputs))
+        required = {value.name for value in model.inputs if not value.has_default}
+        return _Member(path, inputs, outputs, dims, required, is_readable=True)
     return _Member(path)
 
 
@@ -110,6 +120,8 @@ def _refuse_unused(options: Mapping[str, Any], members: list[_Member], invocatio
         if not any(m.has(name, key) for m in members)
     ]
     unused += [f"samples: {path.name!r}" for path in invocation.samples if not any(m.takes(path) for m in members)]
+    runs = options.get("test_shapes", ())
+    unused += [f"test_shapes: {sorted(run)}" for run in runs if not any(run.keys() <= m.inputs for m in members)]
     if unused and all(member.is_readable for member in members):
         raise InvalidOption(f"{unused[0]} fits no model in the folder")
     for entry in unused:

@@ -61,6 +61,7 @@ class Invocation:
     report_path: Path | None
     custom_op_library: Path | None
     server: str | None
+    config: Path | None
     needs_digests: bool = False
     neighbours: Sequence[Path] = ()
     """In a folder: the other models' files, which must stay whole too."""
@@ -68,8 +69,8 @@ class Invocation:
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
         """Takes out of `flags` all that is not an option, and adds to it those of the config file."""
-        if config := flags.pop("config"):
-            flags |= read_config(config) | given(flags)
+        if config := flags["config"]:
+            flags |= read_config(config, flags.keys() - {field.name for field in fields(cls)}) | given(flags)
         return cls(**{field.name: flags.pop(field.name) for field in fields(cls) if field.name in flags})
 
     def check_paths(self, target: Path | None) -> None:
@@ -88,7 +89,8 @@ class Invocation:
         from graphlathe.formats.publishing import Sources
 
         return Sources(
-            self.source, [*self.samples, *self.rules, *filter(None, [self.custom_op_library]), *self.neighbours]
+            self.source,
+            [*self.samples, *self.rules, *filter(None, [self.custom_op_library, self.config]), *self.neighbours],
         )
 
     def optimize(self, target: Path, options: Mapping[str, object]) -> Report:

@@ -7,6 +7,7 @@ from graphlathe.ir.dim import floordiv, is_size_arithmetic, maximum
 from graphlathe.ops.definition import Guess, define
 from graphlathe.ops.parameters import vector
 from graphlathe.ops.shapes import same
+from graphlathe.ops.standard.reductions import all_but_the_batch
 from graphlathe.ops.traits import (
     ANY_LAYOUT,
     DECISION,
@@ -65,12 +66,22 @@ def arange(node: Node) -> Guess:
     return (floordiv(maximum(distance, 0) + abs(step) - 1, abs(step)),)
 
 
+@define("STFT", UNRELIABLE_SIZES, mixed_axes=all_but_the_batch)
+def stft(node: Node) -> Guess:
+    return (node.inputs[0].shape or (None,))[0], None, None, 2
+
+
+def _transformed_axes(node: Node, rank: int) -> list[int] | None:
+    axes = [node.attr("axis")] if node.operator.since < 20 else node.ints("axis") if node.has("axis") else [-2]
+    return axes and [axes[0] % rank, rank - 1]
+
+
 define("Compress", SIZED_BY_DATA, KEEPS_ELEMENTS)
 define("Unique", SIZED_BY_DATA, OPTIONAL_OUTPUTS)
 define("NonMaxSuppression", DECISION, coordinates=[0])
 define("GridSample MaxRoiPool RoiAlign", coordinates=[1])
 define("OneHot", rounded_inputs=[0, 1])
-define("STFT", UNRELIABLE_SIZES)
+define("DFT", mixed_axes=_transformed_axes)
 define("StringNormalizer", UNRELIABLE_SIZES, SELECTS)
 define("ai.onnx.ml::ArrayFeatureExtractor", SELECTS)
 define("ConcatFromSequence ReverseSequence SequenceAt SequenceConstruct SequenceInsert", KEEPS_ELEMENTS)

@@ -3,6 +3,7 @@
 from graphlathe.ir import Dim, Node, Shape
 from graphlathe.ir.dim import floordiv
 from graphlathe.ops.definition import Guess, define
+from graphlathe.ops.parameters import einsum_labels
 from graphlathe.ops.shapes import agree, broadcast_shapes, broadcast_to, same
 from graphlathe.ops.signature import Contradiction
 from graphlathe.ops.traits import BOUNDED, OPTIONAL_OUTPUTS, OVERFLOW_PRONE, RECURRENT, TAKES_WEIGHTS, UNRELIABLE_SIZES
@@ -76,11 +77,10 @@ def attention(node: Node) -> list[Guess]:
 
 @define("Einsum", TAKES_WEIGHTS, UNRELIABLE_SIZES)
 def einsum(node: Node) -> Guess | list[Guess]:
-    operands, arrow, result = node.attr("equation").replace(" ", "").partition("->")
-    if not arrow or "." in operands:
+    if not (labels := einsum_labels(node)):
         return []  # left to onnx
-    sizes: dict[str, list[Shape | None]] = {label: [] for label in result}
-    for term, value in zip(operands.split(","), node.inputs, strict=True):
+    sizes: dict[str | int, list[Shape | None]] = {label: [] for label in labels[1]}
+    for term, value in zip(labels[0], node.inputs, strict=True):
         for axis, label in enumerate(term):
             sizes.get(label, []).append(value.shape and (value.shape[axis],))
     return tuple((broadcast_shapes(found) or (None,))[0] for found in sizes.values())

@@ -54,14 +54,14 @@ def _spatial_dims(node: Node, result: Guess) -> Sequence[Dim | None]:
 
 
 _FILTER_FACTS = {"mixed_axes": all_but_the_batch, "equal_dims": _input_channels}
-define("QLinearConv", CONVOLUTION, UNRELIABLE_SIZES, mixed_axes=all_but_the_batch)
 define("MaxUnpool", UNRELIABLE_SIZES)
 
 
 @define("Conv", CONVOLUTION, TAKES_WEIGHTS, nonempty_dims=_spatial_dims, **_FILTER_FACTS)
 @define("ConvInteger", CONVOLUTION, nonempty_dims=_spatial_dims, **_FILTER_FACTS)
+@define("QLinearConv", CONVOLUTION, nonempty_dims=_spatial_dims, mixed_axes=all_but_the_batch)
 def conv(node: Node) -> Guess:
-    shape, weight = node.inputs[0].shape, node.inputs[1].shape
+    shape, weight = node.inputs[0].shape, node.inputs[3 if node.op == "QLinearConv" else 1].shape
     if not weight:
         return None
     if shape is None:
@@ -91,8 +91,13 @@ def conv_transpose(node: Node) -> Guess:
     return shape[0], weight[1] * node.attr("group"), *sizes
 
 
+def _pooled_axes(node: Node, rank: int) -> range:
+    """The indices of the maxima count through the whole batch."""
+    return range(0 if any(value.users for value in node.outputs[1:]) else 1, rank)
+
+
 @define("AveragePool LpPool", mixed_axes=all_but_the_batch)
-@define("MaxPool", OPTIONAL_OUTPUTS, mixed_axes=all_but_the_batch)
+@define("MaxPool", OPTIONAL_OUTPUTS, mixed_axes=_pooled_axes)
 def pool(node: Node) -> list[Guess]:
     shape = node.inputs[0].shape
     if shape is None:

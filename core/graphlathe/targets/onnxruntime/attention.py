@@ -99,6 +99,7 @@ def use_runtime_attention(node: Node, build: Builder) -> Sequence[Value]:
     heads, (query, key, value, _, *pasts) = _heads_of(node), map(node.input, range(6))
     is_self = query.dims[-2] == key.dims[-2]
     require(is_self or not node.attr("is_causal"), "it is causal, but its queries and keys may differ in length")
+    require(not (node.attr("is_causal") and node.input(3)), "it is causal and masked, which may leave a row no key")
     require(value.dtype == query.dtype, "its queries and values differ in type")
     require(any(pasts) or not any(node.outputs[1:]), "it starts a cache")
     bias, live_rows = _bias_of(node, build)

@@ -97,7 +97,8 @@ def fuse_skip_normalization(node: Node, build: Builder) -> Value:
     """LayerNormalization(x + bias + skip) = SkipLayerNormalization, and likewise for RMSNormalization"""
     total = _normalized_sum(node)
     shape = total.output.dims
-    ways = [(a, b) for a, b in orders(total) if a.shape == shape and b.shape in (shape, (1, *shape[1:]), shape[-2:])]
+    skips = (shape, shape[-2:], (1, *shape[1:])) if len(shape) == 3 else (shape,)
+    ways = [(a, b) for a, b in orders(total) if a.shape == shape and b.shape in skips]
     require(ways and not any(value.const for value in total.inputs), "its operands have other shapes than the op takes")
     first, skip = max(ways, key=lambda way: bool(without_bias(way[0])[1]))
     source, bias = without_bias(first)

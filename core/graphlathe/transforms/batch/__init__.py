@@ -14,7 +14,7 @@ from graphlathe.errors import InvalidOption
 from graphlathe.ir import Endpoint, Graph, Node, Shape, Value, dtypes, order
 from graphlathe.ir.declarations import set_dim
 from graphlathe.ir.dim import unknown
-from graphlathe.ops.parameters import axis_of, shape_window, static_shape
+from graphlathe.ops.parameters import axis_of, cuts_of, shape_window, static_shape
 from graphlathe.ops.traits import RANDOM, RECURRENT, SHAPE_ONLY, VIEW
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
@@ -25,6 +25,7 @@ from graphlathe.transforms.contract import Batch, Contract
 
 CHANGE_BATCH = "change_batch_size"
 """Asked for by an option, so it is not in the catalogue."""
+_WHOLE_AXIS = (0, 2**63 - 1, 1)
 _MIXES = "it mixes the rows, or their number is part of its weights"
 
 
@@ -41,6 +42,9 @@ def change_batch(graph: Graph, context: Context, batch: Batch, contract: Contrac
             raise InvalidOption(f"input_shapes: the size cannot change {wish} because of {what}: {cause}") from None
     graph.remove([node for node in nodes if node in change.remade])
     change.build.sweep()
+    for node in set(graph.nodes).difference(nodes):
+        if not node.operator.schema:
+            raise InvalidOption(f"input_shapes: the new size needs ops that opset {graph.opset} lacks; add opset=13")
     context.inference.graph(graph)
     context.count(CHANGE_BATCH)
 
@@ -55,6 +59,8 @@ class _Change:
             inference.named_dims.setdefault(batch.new, unknown(batch.new))
         for index, old in enumerate(old_inputs):
             if old.name in batch.inputs:
+                if old.stored is not None:
+                    raise InvalidOption(f"input_shapes: {old.name!r} has a default of the old size; leave it out")
                 graph.inputs[index] = new = Value(old.name)
                 new.declared = self._redeclared(old.declared, batch.inputs[old.name])
                 assign(new, inference.declared(new))
@@ -182,12 +188,17 @@ class _Change:
         return self.mover.moved(self.rows[value], tuple(shape), Place(axis, place.outer))
 
     def _mended(self, node: Node, operands: list[Value], axis: int) -> list[Value]:
-        """Expand and Resize name the size of every axis."""
+        """Expand, Resize and Slice may name the size of the batch's axis."""
         build, rank = self.build, len(node.output.dims)
         if node.op == "Expand":
             [count] = require(static_shape(operands[1]), "the length of its target is unknown")
             is_batch = np.arange(rank - count, rank) == axis
             return [operands[0], build.op("Where", is_batch, 1, operands[1])]
+        if node.op == "Slice" and axis in (cuts := cuts_of(node) or {}):
+            require(len(operands) > 1, "it names the old size in an attribute; add opset=13")
+            starts, ends, steps = zip(*(_WHOLE_AXIS if n == axis else cut for n, cut in cuts.items()), strict=True)
+            require(all(isinstance(n, int) for n in (*starts, *ends)), "it cuts the rows at computed places")
+            return [operands[0], *(build.const(list(each)) for each in (starts, ends, cuts, steps))]
         if (
             node.op == "Resize"
             and node.input(3)

@@ -13,7 +13,7 @@ from graphlathe.ir.clone import clone_graph
 from graphlathe.ir.declarations import store_type
 from graphlathe.ops.signature import Contradiction, solve_types
 from graphlathe.ops.traits import COMPARISON, MOVEMENT, QUANTIZER
-from graphlathe.rewrite.rule import Mismatch
+from graphlathe.rewrite.rule import Mismatch, require
 from graphlathe.rewrite.splicing import inline
 from graphlathe.transforms.opset.speller import Speller
 
@@ -58,6 +58,7 @@ def in_wider_type(node: Node, build: Speller) -> Sequence[Value] | None:
                     node.operator, tuple((wide if d else v.dtype) if v else -1 for v, d in pairs), len(node.outputs)
                 )
                 results = build.remake(node, *(build.op("Cast", v, to=wide) if v and d else v for v, d in pairs))
+                require(len(results) == len(node.outputs), "its spelling lacks an output")
                 return [
                     build.op("Cast", new, to=old.dtype) if old and new.dtype != old.dtype else new
                     for old, new in zip(node.outputs, results, strict=True)

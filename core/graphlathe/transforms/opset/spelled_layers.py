@@ -7,6 +7,7 @@ import numpy as np
 
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
+from graphlathe.ops.parameters import reduced_axes
 from graphlathe.rewrite.rule import Replacement, require
 from graphlathe.transforms.opset.fallbacks import by_function_body
 from graphlathe.transforms.opset.speller import Speller, Ways, rank_of, type_of
@@ -23,22 +24,32 @@ def _affine(x: Value, scale: Value, bias: Value, build: Speller) -> Value:
     return build.op("Add", scaled, bias) if bias else scaled
 
 
-def _normalized(x: Value, axes: Sequence[int], epsilon: float, build: Speller, *, centres: bool = True) -> Value:
-    """Narrow floats are normalized in float32, as the ops do. Runtimes know this spelling, and fuse it again."""
+def _normalized(
+    x: Value, axes: Sequence[int], epsilon: float, build: Speller, *, centres: bool = True
+) -> tuple[Value, Value, Value]:
+    """With the mean and the deviation. Narrow floats are normalized in float32, as the ops do.
+
+    Runtimes know this spelling, and fuse it again.
+    """
     wide = x if type_of(x) == dtypes.DOUBLE else _cast(x, dtypes.FLOAT, build)
-    centred = build.op("Sub", wide, build.op("ReduceMean", wide, list(axes))) if centres else wide
+    mean = build.op("ReduceMean", wide, list(axes)) if centres else ABSENT
+    centred = build.op("Sub", wide, mean) if centres else wide
     variance = build.op("ReduceMean", build.op("Pow", centred, 2.0), list(axes))
-    return _cast(build.op("Div", centred, build.op("Sqrt", build.op("Add", variance, epsilon))), x.dtype, build)
+    deviation = build.op("Sqrt", build.op("Add", variance, epsilon))
+    return _cast(build.op("Div", centred, deviation), x.dtype, build), mean, deviation
 
 
 @spelling("LayerNormalization RMSNormalization ::LayerNormalization ::SimplifiedLayerNormalization")
 def layer_normalization(node: Node, build: Speller) -> Replacement:
     x, axis = node.inputs[0], node.attr("axis")
-    if any(node.outputs[1:]):
-        return None
     axes = range(axis if axis < 0 else axis - rank_of(x), 0)
-    normed = _normalized(x, axes, node.attr("epsilon"), build, centres=node.operator.op_type == "LayerNormalization")
-    return _affine(_cast(normed, type_of(node.inputs[1]), build), node.inputs[1], node.input(2), build)
+    centres = node.operator.op_type == "LayerNormalization"
+    normed, mean, deviation = _normalized(x, axes, node.attr("epsilon"), build, centres=centres)
+    result = _affine(_cast(normed, type_of(node.inputs[1]), build), node.inputs[1], node.input(2), build)
+    if not any(node.outputs[1:]):
+        return result
+    statistics = zip([mean] * centres + [build.op("Reciprocal", deviation)], node.outputs[1:], strict=False)
+    return [result, *(old and _cast(new, old.dtype or node.attr("stash_type"), build) for new, old in statistics)]
 
 
 @spelling("com.microsoft::SkipLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization")
@@ -61,7 +72,7 @@ def _by_channel(value: Value, x: Value, build: Speller) -> Value:
 @spelling("InstanceNormalization")
 def instance_normalization(node: Node, build: Speller) -> Replacement:
     x, scale, bias = node.inputs
-    normed = _normalized(x, range(2, rank_of(x)), node.attr("epsilon"), build)
+    normed, *_ = _normalized(x, range(2, rank_of(x)), node.attr("epsilon"), build)
     return _affine(normed, _by_channel(scale, x, build), _by_channel(bias, x, build), build)
 
 
@@ -218,3 +229,16 @@ def attention_with_scores(node: Node, build: Speller) -> Replacement:
         return None
     *results, scores = require(by_function_body(node, build), "ONNX has no definition for it")
     return *results, build.op("Max", scores, np.asarray(np.finfo(dtypes.to_numpy(scores.dtype)).min))
+
+
+@spelling("ReduceLogSumExp")
+def log_sum_exp(node: Node, build: Speller) -> Replacement:
+    """ONNX's own definition overflows, as it does not take the greatest element out first."""
+    x, axes = node.inputs[0], reduced_axes(node)
+    if not axes or x.dtype not in dtypes.FLOATS:
+        return None
+    limit = np.finfo(dtypes.to_numpy(x.dtype)).max
+    peak = build.op("Clip", build.op("ReduceMax", x, axes), np.asarray(-limit), np.asarray(limit))
+    total = build.op("ReduceSum", build.op("Exp", build.op("Sub", x, peak)), axes)
+    result = build.op("Add", build.op("Log", total), peak)
+    return result if node.attr("keepdims") else build.op("Squeeze", result, axes)
