@@ -46,7 +46,7 @@ def fault_in(proto, counts=None):
             after, report = optimize(proto, samples=samples, **options)
         if {node.domain for node in after.graph.node} - {node.domain for node in proto.graph.node} - {"", "local"}:
             return "the default target has made an op that is not standard"
-        onnx.checker.check_model(after, full_check=True)
+        onnx.checker.check_model(after, full_check=_passes_full_check(proto))
         rules = fired(report) & {info.name for info in list_rules()}
         tolerance = tolerance_for(proto, rules, options)
         runs = [(feed, wanted) for feed, wanted in runs if _is_promised(feed, rules, tolerance)]
@@ -69,6 +69,15 @@ def fault_in(proto, counts=None):
             if not (is_right or (tolerance >= ROUNDING and breaks_an_assumption(after, rules, given))):
                 return f"output {position} differs in run {index}"
     return None
+
+
+def _passes_full_check(proto):
+    """onnxruntime also runs some models that the checker refuses."""
+    try:
+        onnx.checker.check_model(proto, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
 
 
 def _is_promised(feed, rules, tolerance):

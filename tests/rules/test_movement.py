@@ -157,13 +157,13 @@ CASES = [
     fires(
         "gather_columns",
         COLUMNS + "Gather(Reshape(x, [-1]), rows * Shape(x, start=1) + columns)",
-        "Shape Squeeze Range Gather",
+        "Shape Gather Range Gather",
         **PREFIX,
     ),
     fires(
         "gather_columns",
         COLUMNS + PAIRED.format("rows + 0 * columns", "columns + 0 * rows"),
-        "Shape Squeeze Range Gather",
+        "Shape Gather Range Gather",
         **PREFIX,
     ),
     stays("gather_columns", COLUMNS + "Gather(Reshape(x, [-1]), rows + columns)", **PREFIX),

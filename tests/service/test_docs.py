@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -39,7 +40,7 @@ def test_the_examples_run(page, server, tmp_path):
 @pytest.mark.download
 def test_the_readme_shows_what_its_commands_print(server, download, tmp_path):
     """.ci/run itself runs `make`, and installs in each way."""
-    (tmp_path / "in.onnx").symlink_to(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    shutil.copyfile(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tmp_path / "in.onnx")
     output = run_examples(ROOT / "README.md", server, tmp_path, leave_out=r"^(make|uv tool) .*")
     assert output.splitlines()[0] in (ROOT / "README.md").read_text()
 

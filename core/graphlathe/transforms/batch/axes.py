@@ -62,8 +62,8 @@ def routes_of(node: Node) -> Routes | None:
         gone, places = reduced_axes(node) or range(ranks[0]), iter(range(rank))
         return Routes([[None if axis in gone else next(places) for axis in range(ranks[0])]])
     if op == "Einsum" and (labels := einsum_labels(node)):
-        places = {label: axis for axis, label in enumerate(labels[1])}
-        return Routes([list(map(places.get, term)) for term in labels[0]])
+        axis_by_label = {label: axis for axis, label in enumerate(labels[1])}
+        return Routes([list(map(axis_by_label.get, term)) for term in labels[0]])
     if op in RECURRENT and not node.attr("layout"):
         state: Route = [None, 2, None]
         return Routes([state, [], [], [], [2], state, state], broadcasts=False)
