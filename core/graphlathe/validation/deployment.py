@@ -61,8 +61,8 @@ class Deployment:
 
 def run_files(models: Sequence[Runnable], feeds: list[Feed]) -> list[Values]:
     for model in models:
-        session = model.open_file(optimize=True)
-        if not model.takes_plain_feeds:
+        session = None if model.is_large_single_file else model.open_file(optimize=True)
+        if session is None or not model.takes_plain_feeds:
             session = model.open(optimize=True)
         feeds = [values | session.run(values) for values in feeds]
         del session  # before the next part is loaded

@@ -17,6 +17,7 @@ from graphlathe.validation.adapters import AdaptedSession, Adapter, Renamed
 _LOOP_SECONDS = 60
 _MOST_COPIED_BYTES = 1 << 26
 """Copying the weights of a larger model into onnxruntime's own layout takes longer than all runs."""
+_LARGEST_MESSAGE = 2**31 - 1
 _HANDED_OVER = dtypes.NATIVE | {0, dtypes.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
 
 
@@ -29,6 +30,8 @@ class Runnable:
         self.path, folder = skeleton.path, skeleton.point_at_files()
         self.proto, self.library = skeleton.proto, custom_op_library
         self.size = self.path.stat().st_size + skeleton.data_bytes
+        self.is_large_single_file = not skeleton.data_bytes and _MOST_COPIED_BYTES < self.size < _LARGEST_MESSAGE
+        """If so, mapping its weights is far quicker than loading it, and onnxruntime is only stricter about them."""
         self._settings = Settings(
             data_folder=str(folder), custom_op_library=str(self.library.absolute()) if self.library else None
         )
