@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import graphlathe
-from graphlathe.transforms.quantization.weights import quantize_rows
+from graphlathe.transforms.quantization.weights import compensated, quantize_rows
 from graphs import model, ops, optimize, parse, session
 from loops import branch
 
@@ -117,3 +117,29 @@ def test_no_two_neighbouring_products_can_saturate_16_bits():
     weights = np.random.default_rng(0).uniform(0.5, 1, (200, 65)).astype("f") * np.float32([1, -1]).repeat(100)[:, None]
     integers = quantize_rows(weights)[0].astype(int)
     assert 255 * np.abs(integers[:, 1:] + integers[:, :-1]).max() < 2**15
+
+
+def correlated_rows(random, count):
+    """Inputs that mostly lie in a few directions, as a layer's do."""
+    directions = np.random.default_rng(1).standard_normal((8, 200))
+    return (random.standard_normal((count, 8)) @ directions + random.standard_normal((count, 200)) / 4).astype("f")
+
+
+def test_rounding_against_samples_cuts_the_error_on_other_inputs():
+    random = np.random.default_rng(0)
+    weight = random.standard_normal((50, 200), np.float32)
+    nearest, scales = quantize_rows(weight)
+    steps, later = weight / scales[:, None], correlated_rows(random, 100)
+    refined = compensated(steps, correlated_rows(random, 64))
+    assert np.linalg.norm(later @ (refined - steps).T) < 0.5 * np.linalg.norm(later @ (nearest - steps).T)
+    assert np.array_equal(compensated(steps, np.zeros((4, 200), np.float32)), nearest)
+
+
+@pytest.mark.parametrize("width", [1, 5, 200])
+def test_rounding_against_samples_lets_no_pair_saturate(width):
+    random = np.random.default_rng(0)
+    weight = random.uniform(0.99, 1, (500, width)).astype(np.float32)
+    steps = weight / quantize_rows(weight)[1][:, None]
+    integers = compensated(steps, correlated_rows(random, 64)[:, :width]).astype(int)
+    assert integers.min() > 0
+    assert (integers[:, 1:] + integers[:, :-1]).max(initial=0) <= 128

@@ -19,7 +19,7 @@ from graphlathe.pipeline.plan import Plan
 from graphlathe.pipeline.probing import Disturbance, observe
 from graphlathe.report import KeptNode, LayerError, Precision
 from graphlathe.runtime import RunFailed
-from graphlathe.transforms.quantization.calibration import local_error, plain_form, product_forms
+from graphlathe.transforms.quantization.calibration import local_error, plain_form, product_forms, rounded_against
 from graphlathe.transforms.quantization.emit import FOLLOWERS, Quantization, activated
 from graphlathe.transforms.quantization.layers import (
     FIRST_OPSET,
@@ -126,7 +126,9 @@ class _Search:
             ):
                 layer.reason = "its weight or its values are not finite"
             elif seen and kind_of(node) == "product":
-                layer.forms = product_forms(node, np.concatenate(seen), scratch)
+                forms = product_forms(node, np.concatenate(seen), scratch)
+                # The first sample is left out, or probing with it would not see what the weights cost.
+                layer.forms = rounded_against(np.concatenate(seen[1:]), node, forms, scratch) if seen[1:] else forms
             else:
                 form = plain_form(node, scratch, has_one_scale=node.op == "Conv" and graph.opset < PER_CHANNEL_OPSET)
                 layer.forms = [replace(form, by_row=kind_of(node) == "product")]

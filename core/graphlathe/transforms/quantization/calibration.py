@@ -8,7 +8,7 @@ import numpy as np
 from graphlathe.ir import Array, Node, Scratch
 from graphlathe.transforms.quantization.emit import activated
 from graphlathe.transforms.quantization.layers import Form, rows_of, stored
-from graphlathe.transforms.quantization.weights import activation_grid, quantize_rows
+from graphlathe.transforms.quantization.weights import activation_grid, compensated, quantize_rows
 
 _WORTH_AN_OP = 0.8
 """Smoothing and centring each cost a pass over the activations, so each must cut the error to this share."""
@@ -41,10 +41,23 @@ def product_forms(node: Node, seen: Array, scratch: Scratch) -> list[Form]:
     return [form for _, form in best.values()]
 
 
+def rounded_against(seen: Array, node: Node, forms: list[Form], scratch: Scratch) -> list[Form]:
+    """A product's forms, with weights whose rounding errors cancel on these input rows."""
+    rows, tensors = rows_of(node), {}
+    for key, form in {id(form.weight): form for form in forms}.items():
+        steps = (rows if form.smoothing is None else rows / form.smoothing) / form.scales[:, None]
+        tensors[key] = stored(node, compensated(steps, _prepared(form, seen)), scratch)
+    return [replace(form, weight=tensors[id(form.weight)]) for form in forms]
+
+
+def _prepared(form: Form, x: Array) -> Array:
+    x = x if form.centre is None else x - form.centre
+    return x if form.smoothing is None else x * form.smoothing
+
+
 def simulate(form: Form, x: Array, integers: Array | None = None) -> Array:
     """What a product in this form gives."""
-    x = x if form.centre is None else x - form.centre
-    x = x if form.smoothing is None else x * form.smoothing
+    x = _prepared(form, x)
     peaks = np.maximum(np.abs(x).max(-1, keepdims=True), np.float32(1e-30)) if form.by_row else np.float32(1)
     x = x / peaks
     step = np.float32(activation_grid(float(x.min(initial=0)), float(x.max(initial=0)))[0])

@@ -7,6 +7,9 @@ from graphlathe.ir import Array
 _LARGEST_PAIR = 127
 """On x86 without VNNI, two neighbouring products of uint8 and int8 are added in 16 bits, and saturate there. 255 · 128
 still fits, so neighbours are kept to that sum after rounding. That costs far less than the usual bit."""
+_GROUPS = 24
+_DAMPING = 1.0
+"""How much of a later input is taken to be unlike all rows seen. With less, the rounding overfits the samples."""
 
 
 def quantize_rows(matrix: Array, *, is_multiplied: bool = True, has_one_scale: bool = False) -> tuple[Array, Array]:
@@ -19,6 +22,36 @@ def quantize_rows(matrix: Array, *, is_multiplied: bool = True, has_one_scale: b
     scales = np.where(largest > 1e-30, largest / _LARGEST_PAIR, 1).astype(np.float32)
     steps = matrix / scales[:, None]
     return np.rint(steps, out=steps).astype(np.int8), scales
+
+
+def compensated(steps: Array, seen: Array) -> Array:
+    """Rounds a product's weight so that its errors cancel on input rows like those seen, as GPTQ does.
+
+    `steps` is the weight over its scales. Input channels are rounded in groups, the loudest first, and those that are
+    left move to make up for the error so far. The system is solved among the rows, so its size does not grow.
+    """
+    loudness, columns = np.square(seen, dtype=np.float64), np.ascontiguousarray(steps.T)
+    damping = _DAMPING * len(seen) * np.median(loudness.mean(1))
+    if not damping > 0:
+        return np.rint(steps).astype(np.int8)
+    room, rows = _room_to_move(columns), seen / np.sqrt(damping)
+    left = rows @ rows.T + np.eye(len(rows))
+    error, integers = np.zeros((len(rows), len(steps)), np.float32), np.empty(columns.shape, np.int8)
+    for group in np.array_split(np.argsort(-loudness.sum(0), kind="stable"), _GROUPS):
+        x, exact, limit = rows[:, group], columns[group], room[group]
+        shift = np.linalg.solve(left, x).T.astype(np.float32) @ error
+        integers[group] = rounded = np.rint(exact - shift.clip(-limit, limit))
+        error += x.astype(np.float32) @ (rounded - exact)
+        left -= x @ x.T
+    return integers.T
+
+
+def _room_to_move(columns: Array) -> Array:
+    """How far each weight may move without leaving int8, or letting a pair of neighbours saturate."""
+    room, shared = _LARGEST_PAIR - np.abs(columns), (_LARGEST_PAIR - np.abs(columns[1:] + columns[:-1])) / 2
+    np.minimum(room[1:], shared, out=room[1:])
+    np.minimum(room[:-1], shared, out=room[:-1])
+    return np.asarray(np.maximum(room, 0, out=room))
 
 
 def activation_grid(low: float, high: float) -> tuple[float, int]:
