@@ -93,3 +93,20 @@ def test_what_one_branch_learns_about_a_size_stays_inside():
     )
     [y] = session(optimize(proto)[0]).run(None, {"x": np.ones((0, 3), "f"), "c": np.array(False)})
     assert y.shape == (1, 0, 3)
+
+
+def test_a_branch_remembers_a_size_after_the_node_that_proved_it_is_rewritten():
+    """Only the -1 shows that the batch is not empty, and converting the opset first folds it away."""
+    proto = parse(
+        """(float[N,S,4] x, float[N,S,3,2] other, bool c) => (float[?,?,3,2] y) { y = If (c) <
+        then_branch = a () => (float[?,?,3,2] p) { flat = Reshape(x, rows)  product = Gemm(flat, w)
+            s = Shape <end = 2> (x)  t = Concat <axis = 0> (s, six)  wide = Reshape(product, t)  r = Relu(wide)
+            u = Shape <end = 2> (r)  v = Concat <axis = 0> (u, heads)  p = Reshape(r, v) },
+        else_branch = b () => (float[?,?,3,2] q) { q = Neg(other) }> }""",
+        rows=[-1, 4],
+        w=np.ones((4, 6), "f"),
+        six=[6],
+        heads=[-1, 2],
+    )
+    _, report = optimize(proto, opset=23, validation="require")
+    assert report.after.op_types == {"If": 1, "MatMul": 1, "Relu": 1, "Reshape": 1, "Neg": 1}

@@ -139,7 +139,8 @@ def test_rounding_against_samples_cuts_the_error_on_other_inputs():
 def test_rounding_against_samples_lets_no_pair_saturate(width):
     random = np.random.default_rng(0)
     weight = random.uniform(0.99, 1, (500, width)).astype(np.float32)
+    loudness = np.where(np.arange(width) % 8, 1, 30).astype(np.float32)  # the quiet channels must move far
     steps = weight / quantize_rows(weight)[1][:, None]
-    integers = compensated(steps, correlated_rows(random, 64)[:, :width]).astype(int)
+    integers = compensated(steps, correlated_rows(random, 64)[:, :width] * loudness).astype(int)
     assert integers.min() > 0
     assert (integers[:, 1:] + integers[:, :-1]).max(initial=0) <= 128

@@ -8,7 +8,7 @@ from onnx import ValueInfoProto
 from graphlathe.analysis.fallback import UNTYPED, Typed, without_shapes
 from graphlathe.ir import Dim, Endpoint, Graph, Node, Tensor, Value, dtypes
 from graphlathe.ir.declarations import DeclaredDim, declared_shape
-from graphlathe.ir.dim import Atom, Poly, as_dim, substitute, unknown, unknowns_in
+from graphlathe.ir.dim import Atom, Poly, as_dim, bounds, substitute, unknown, unknowns_in
 from graphlathe.ops import Guess
 from graphlathe.ops.parameters import normalize, scalar
 from graphlathe.ops.signature import Contradiction
@@ -21,13 +21,13 @@ _MOST_RETRIED_LEVELS = 3
 InferGraph = Callable[[Graph], None]
 
 
-def infer_bodies(node: Node, infer: InferGraph, depth: int) -> Sequence[Typed]:
-    """`depth` counts the bodies around the node."""
+def infer_bodies(node: Node, infer: InferGraph, depth: int, *, is_outermost: bool) -> Sequence[Typed]:
+    """`depth` counts the bodies around the node that are being inferred."""
     for body in node.bodies:
         for capture, outer in zip(body.captures, node.captured, strict=True):
             pass_facts(outer, capture)
     if node.op == "If":
-        return _if(node, infer, depth < _DEEPEST_OWN_DIMS)
+        return _if(node, infer, depth < _DEEPEST_OWN_DIMS, is_outermost)
     if node.op == "Loop":
         return _loop(node, infer)
     if node.op == "Scan" and node.operator.since >= 9:
@@ -69,13 +69,18 @@ def unknowns_of(values: Iterable[Value]) -> set[Atom]:
     return {atom for value in values for dim in value.shape or () for atom in unknowns_in(dim)}
 
 
-def _with_own_dims(branch: Graph) -> dict[Atom, Dim]:
-    """Give the branch's captures stand-ins for the outer unknowns. Returns the outer dim of each stand-in."""
+def _with_own_dims(branch: Graph, remembers: bool) -> dict[Atom, Dim]:
+    """Give the branch's captures stand-ins for the outer unknowns. Returns the outer dim of each stand-in.
+
+    A rewrite may remove the node that proved a bound, so a branch of the main graph remembers its bounds. A deeper one
+    must not: it may have learnt them from a loop's first guess, and the memo's key would not show them.
+    """
     inner: dict[Atom, Dim] = {}
+    before, branch.learnt = (branch.learnt, inner) if remembers else ({}, {})
 
     def stand_in(atom: Atom) -> Dim:
         if atom not in inner:
-            inner[atom] = unknown(atom.name, atom.low, atom.high)
+            inner[atom] = unknown(atom.name, max(atom.low, bounds(before.get(atom, as_dim(atom)))[0]), atom.high)
         return inner[atom]
 
     for capture in branch.captures:
@@ -86,13 +91,13 @@ def _with_own_dims(branch: Graph) -> dict[Atom, Dim]:
     return {next(unknowns_in(dim)): as_dim(atom) for atom, dim in inner.items()}
 
 
-def _if(node: Node, infer: InferGraph, may_learn: bool) -> list[Typed]:
+def _if(node: Node, infer: InferGraph, may_learn: bool, remembers: bool) -> list[Typed]:
     outer: dict[Atom, Dim] = {}
     for body in node.bodies:
         if body.inputs or len(body.outputs) != len(node.outputs):
             raise Contradiction("its branches do not fit its outputs")
         body.has_own_dims = may_learn
-        outer |= _with_own_dims(body) if may_learn else {}
+        outer |= _with_own_dims(body, remembers) if may_learn else {}
         infer(body)
 
     def outside(value: Value) -> Guess:

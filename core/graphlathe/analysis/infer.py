@@ -113,7 +113,7 @@ class Inference:
 
     def _types(self, node: Node) -> Sequence[Typed]:
         if node.bodies:
-            return control_flow.infer_bodies(node, self._body, self._depth)
+            return control_flow.infer_bodies(node, self._body, self._depth, is_outermost=node in self.model.graph.nodes)
         if node.operator.schema is None:
             return self._call(node)
         types = output_dtypes(node)

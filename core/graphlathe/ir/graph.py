@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TypeProto, ValueInfoProto
 
-from graphlathe.ir.dim import Shape
+from graphlathe.ir.dim import Atom, Dim, Shape
 from graphlathe.ir.operators import Operator, find_operator
 from graphlathe.ir.storage import Array
 from graphlathe.ir.tensor import Tensor
@@ -267,6 +267,8 @@ class Graph:
     """For a body or function: what those who read its outputs are sensitive to."""
     has_own_dims: bool = False
     """For a branch: whether its unknown dims are its own, so that what it learns about them stays inside."""
+    learnt: dict[Atom, Dim] = field(default_factory=dict)
+    """For a branch in the main graph: its last stand-in for each outer unknown, with the bounds that it learnt."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """For a function: the attributes that a call may leave out."""
 
