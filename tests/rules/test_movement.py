@@ -114,6 +114,23 @@ CASES = [
     stays("repeat_as_gather", "Reshape(Expand(Unsqueeze(x, [1]), [1, 3, 1, 1]), [-1, 6, 16])", x="float[N,2,16]"),
     fires("remove_expand_before_broadcast", "x + Expand(ReduceMax(x, [1]), Shape(x))", "ReduceMax Add"),
     stays("remove_expand_before_broadcast", "x + Expand(Exp(x), [2, 1, 1])"),
+    fires(
+        "remove_test_of_positions",
+        "i = Unsqueeze(Range(0, Gather(Shape(x), 0), 1), [1]); x + Where(And(GreaterOrEqual(i, 0), m), 0.0, -9.0)",
+        "Where Add",
+        x="float[N,M]",
+        m="bool[1,M]",
+    ),
+    *(
+        stays(
+            "remove_test_of_positions", f"And(GreaterOrEqual(Range({bounds}), {least}), m)", x="float[N]", m="bool[1]"
+        )
+        for bounds, least in (
+            ("0, Gather(Shape(x), 0), 1", 1),
+            ("-1, Gather(Shape(x), 0), 1", 0),
+            ("0, -Gather(Shape(x), 0), -1", 0),
+        )
+    ),
     fires("expand_later", "Exp(Expand(x, [2, 1, 1]))", "Exp Expand"),
     stays("expand_later", "Expand(x, [1, 3]) ** [1.0, 2.0, 3.0]", x="float[N,1]"),
     fires(

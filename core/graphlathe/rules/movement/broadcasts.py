@@ -3,7 +3,8 @@
 import numpy as np
 
 from graphlathe.ir import Node, Value, dtypes
-from graphlathe.matching.arithmetic import may_bypass
+from graphlathe.matching.arithmetic import may_bypass, orders, uniform
+from graphlathe.matching.indices import strides_of
 from graphlathe.ops.parameters import fill_value
 from graphlathe.ops.shapes import broadcast_shapes
 from graphlathe.ops.traits import BROADCASTING, ELEMENTWISE
@@ -53,3 +54,16 @@ def expand_later(node: Node, build: Builder) -> Value | None:
         return None
     result = build.like(node, *(small if value is maker.output else value for value in node.inputs))
     return build.op("Expand", result, maker.inputs[-1])
+
+
+@rule("And")
+def remove_test_of_positions(node: Node, build: Builder) -> Value | None:
+    """x and (positions >= 0) = Expand(x), which is how an encoder's mask gets a row for each query"""
+    for x, other in orders(node):
+        test = other.made_for_one_by("GreaterOrEqual")
+        if not (test and uniform(test.inputs[1]) == 0 and other.shape == test.inputs[0].shape):
+            continue
+        strides = strides_of(test.inputs[0]) if test.inputs[0].dtype == dtypes.INT64 else None
+        if strides is not None and all(stride in (0, 1) for stride in strides):
+            return build.op("Expand", x, build.op("Shape", test.inputs[0]))
+    return None
