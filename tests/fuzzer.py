@@ -14,7 +14,7 @@ from contextlib import suppress
 import onnx
 
 from fuzzing.editing import copied, options_of
-from fuzzing.judge import fault_in
+from fuzzing.judge import fault_in, reference_for
 from fuzzing.mutations import random_model
 from fuzzing.reference import results_of
 from fuzzing.seeds import all_cases
@@ -39,6 +39,8 @@ def runnable_model(seed):
     proto = random_model(seed)
     with suppress(Exception):
         results_of(copied(proto), with_extremes=True)
+        if (reference := reference_for(proto)) is not proto:
+            results_of(reference, with_extremes=True)
     return proto
 
 

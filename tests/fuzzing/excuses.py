@@ -37,28 +37,34 @@ def infinities_met(want, got):
 
 def _has_tiny_norm(node, x):
     axis = next(attribute.i for attribute in node.attribute if attribute.name == "axis")
-    return (np.linalg.norm(x.astype(np.float64), axis=axis) <= 1.01e-12).any()
+    return _is_not_finite(node, x) or (np.linalg.norm(x.astype(np.float64), axis=axis) <= 1.01e-12).any()
 
 
 def _underflows(node, x):
-    return x.size and np.ptp(x.astype(np.float64)) > -np.log(np.finfo(x.dtype).tiny)
+    return _is_not_finite(node, x) or (x.size and np.ptp(x.astype(np.float64)) > -np.log(np.finfo(x.dtype).tiny))
+
+
+def _has_subnormal_divisor(node, x, y):
+    return y.dtype.kind == "f" and ((y != 0) & (np.abs(y) < np.finfo(y.dtype).tiny)).any()
+
+
+def _is_not_finite(node, *arrays):
+    return not all(np.isfinite(array).all() for array in arrays[:3])
 
 
 ASSUMING = {
-    "fold_pad_into_max_pool": ("MaxPool", lambda node, x: False),
-    "fuse_attention": ("Attention", lambda node, x: False),
+    "divide_instead_of_reciprocal": ("Div", _has_subnormal_divisor),
+    "fold_pad_into_max_pool": ("MaxPool", _is_not_finite),
+    "fuse_attention": ("Attention", _is_not_finite),
     "fuse_log_softmax": ("LogSoftmax", _underflows),
     "fuse_lp_normalization": ("LpNormalization", _has_tiny_norm),
 }
-"""For each rule with an entry in the report's `assumptions`: its op, and which finite inputs that entry rules out."""
+"""For each rule with an entry in the report's `assumptions`: its op, and which inputs that entry rules out."""
 
 
 def breaks_an_assumption(after, rules, feed):
     checks = dict(ASSUMING[rule] for rule in rules & ASSUMING.keys())
-    return any(
-        not all(np.isfinite(array).all() for array in arrays[:3]) or checks[node.op_type](node, arrays[0])
-        for node, arrays in operands_of(after, list(checks), feed) or ()
-    )
+    return any(checks[node.op_type](node, *arrays) for node, arrays in operands_of(after, list(checks), feed) or ())
 
 
 def had_a_wrong_size(before, after):

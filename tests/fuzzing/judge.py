@@ -24,15 +24,19 @@ ROUNDING, HALF = 2e-5, 5e-3
 _NOISE_FACTOR = 6
 
 
+def reference_for(proto):
+    """The model itself or, for a cut, the model with the values at the cut as its outputs."""
+    options = options_of(proto)
+    borders = [name for name in options.get("inputs", ()) if all(name != info.name for info in proto.graph.input)]
+    return with_outputs(proto, [*options["outputs"], *borders]) if "outputs" in options else proto
+
+
 def fault_in(proto, counts=None):
     """What is wrong with the optimized model, or None."""
-    options = options_of(proto)
-    is_cut = "outputs" in options
-    borders = [name for name in options.get("inputs", ()) if all(name != info.name for info in proto.graph.input)]
-    reference = with_outputs(proto, [*options["outputs"], *borders]) if is_cut else proto
+    options, reference = options_of(proto), reference_for(proto)
     try:
         runs = results_of(reference, with_extremes=True)
-        if is_cut:
+        if reference is not proto:
             results_of(proto)
         if b"Dropout" in proto.SerializeToString():  # it may have become random
             np.testing.assert_equal(runs, results_of(reference, with_extremes=True))

@@ -1,5 +1,6 @@
 """What a model computes in onnxruntime, on those inputs for which the specification defines it."""
 
+import re
 import threading
 
 import numpy as np
@@ -27,8 +28,11 @@ def operands_of(proto, ops, feed):
 
 
 def is_specified(proto, feed):
-    """onnxruntime accepts two things that the specification forbids: a Concat with an empty operand of any shape, and
-    a Reshape with `allowzero` to both 0 and -1."""
+    """onnxruntime accepts some things that the specification forbids: an Expand to a shape that is no vector, a slope
+    that grows a PRelu, a Concat with an empty operand of any shape, and a Reshape with `allowzero` to both 0 and -1."""
+    for node, (x, other) in operands_of(proto, ("Expand", "PRelu"), feed) or ():
+        if other.ndim != 1 if node.op_type == "Expand" else np.broadcast(x, other).shape != x.shape:
+            return False
     found = operands_of(proto, ("Concat", "Reshape"), feed)
     for node, arrays in found or ():
         parameter = node.attribute[0].i if node.attribute else 0
@@ -36,7 +40,8 @@ def is_specified(proto, feed):
             return False
         if node.op_type == "Reshape" and parameter and {0, -1} <= set(arrays[1].flat):
             return False
-    return found is not None or all(array.size for array in feed.values())
+    may_be_hidden = found is None and re.search(b"Concat|allowzero", proto.SerializeToString())
+    return not may_be_hidden or all(array.size for array in feed.values())
 
 
 def run(runner, feed, seconds):
@@ -89,7 +94,7 @@ def results_of(proto, *, with_extremes=False):
     for feed in feeds_for(proto, with_extremes):
         try:
             results = run(runner, feed, 1 * (b"Loop" in text))
-            if not (b"Concat" in text or b"allowzero" in text) or is_specified(proto, feed):
+            if not re.search(b"Concat|allowzero|Expand|PRelu", text) or is_specified(proto, feed):
                 feeds.append(feed)
         except Exception:
             continue

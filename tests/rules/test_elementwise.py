@@ -1,3 +1,6 @@
+import numpy as np
+
+from graphs import model, optimize, session
 from rule_cases import checking, fires, stays
 
 ONE_HOT = "Cast(Equal(Unsqueeze(i * 4 - 1, [2]), {}), to=FLOAT) @ rand(5, 3)"
@@ -41,3 +44,11 @@ CASES = [
 ]
 
 test_elementwise = checking(CASES)
+
+
+def test_a_division_that_stays_finite_where_the_reciprocal_overflowed_is_reported():
+    before, tiny = model("Reciprocal(x) * 1e-5", x="float[1]"), {"x": np.float32([1e-40])}
+    after, report = optimize(before)
+    assert np.isinf(session(before).run(None, tiny)[0])
+    np.testing.assert_allclose(session(after).run(None, tiny)[0], 1e35, rtol=1e-4)
+    assert any("reciprocal overflows" in assumption for assumption in report.validation.assumptions)

@@ -1,3 +1,6 @@
+import onnx
+
+from graphs import assert_equivalent, optimize, parse
 from rule_cases import checking, fires, stays
 
 TEXT = "float[B,S,8]"
@@ -66,3 +69,15 @@ CASES = [
 ]
 
 test_shapes = checking(CASES)
+
+
+def test_no_declared_shape_lets_onnx_infer_a_wrong_rank_after_an_unbind():
+    before = parse("""(float[N,3] x, int64 trips) => (float[N] column) <int64 one = {1}> {
+        y = Loop(trips, , x) <body = step (int64 i, bool go, float[N,3] s) => (bool goes_on, float[N,3] t) {
+            goes_on = Identity(go)  t = Sin(s) }>
+        columns = SplitToSequence <axis = 1, keepdims = 0> (y, one)
+        column = SequenceAt(columns, one) }""")
+    onnx.checker.check_model(before, full_check=True)
+    after, _ = optimize(before)
+    onnx.checker.check_model(after, full_check=True)
+    assert_equivalent(before, after)

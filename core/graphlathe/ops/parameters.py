@@ -193,6 +193,11 @@ def shape_window(node: Node, shape: Shape) -> Shape:
 Labels = list[str | int]
 
 
+def splits_unlike_the_specification(node: Node) -> bool:
+    """With one size for all parts and no `keepdims`, onnxruntime drops the axis, and onnx infers that it stays."""
+    return node.op == "SplitToSequence" and node.input(1).rank == 0 and not node.attr("keepdims")
+
+
 def einsum_labels(node: Node) -> tuple[list[Labels], Labels] | None:
     """The axes of each operand and of the result. Those under an ellipsis are numbered from behind."""
     operands, arrow, result = node.attr("equation").replace(" ", "").partition("->")

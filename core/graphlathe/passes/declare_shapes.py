@@ -5,6 +5,7 @@ from onnx import ValueInfoProto
 from graphlathe.ir import Graph, Model, Value
 from graphlathe.ir.declarations import contradicts, declared_shape, dim_name, store_type
 from graphlathe.ir.dim import Poly
+from graphlathe.ops.parameters import splits_unlike_the_specification
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.entry import Entry
 
@@ -21,6 +22,8 @@ SPELL_APART = Entry(
 
 def declare_shapes(context: Context) -> None:
     model = context.model
+    if any(splits_unlike_the_specification(node) for graph in model.graphs() for node in graph.nodes):
+        return  # given shapes to go by, onnx would infer a wrong rank after that node
     for graph in model.graphs():
         apart = context.target.to_declare_apart(graph) if context.allows(SPELL_APART) else set()
         if graph is not model.graph:

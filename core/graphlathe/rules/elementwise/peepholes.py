@@ -64,7 +64,11 @@ def fuse_log_softmax(build: Builder, x: Value, softmax: Value) -> Value:
     return build.op("LogSoftmax", x, **softmax.maker.attrs)
 
 
-@rule(x * (op.Reciprocal(y) | 1 / y).named("inverse"), exact=False)
+@rule(
+    x * (op.Reciprocal(y) | 1 / y).named("inverse"),
+    exact=False,
+    assumes="no divisor is so near zero that its reciprocal overflows, where a Div can stay finite",
+)
 def divide_instead_of_reciprocal(build: Builder, x: Value, y: Value, inverse: Value) -> Value:
     """x · (1/y) = x / y"""
     require(y.dtype in dtypes.FLOATS and x is not inverse, "these are integers, or it squares the reciprocal")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphlathe.ir import Node, Value
-from graphlathe.ops.parameters import scalar
+from graphlathe.ops.parameters import scalar, splits_unlike_the_specification
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.rule import RuleSet
 
@@ -61,8 +61,8 @@ def split_to_constructed_sequence(node: Node, build: Builder) -> Value | None:
     """SplitToSequence(x) = SequenceConstruct(Split(x)), if the parts are known and only read one by one"""
     x, axis, split = node.inputs[0], node.attr("axis"), node.input(1)
     size = x.shape[axis] if x.shape else None
-    if split.rank == 0 and not node.attr("keepdims"):
-        return None  # onnxruntime then drops the axis, unlike the specification
+    if splits_unlike_the_specification(node):
+        return None
     if (split and not (split.const and split.rank in (0, 1))) or not build.can("Split", x.dtype):
         return None
     if not all(user.op == "SequenceAt" and user.inputs[1].const for user in node.output.users):
