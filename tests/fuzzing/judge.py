@@ -1,6 +1,7 @@
 """Whether a model is optimized into one that computes the same."""
 
 import functools
+import re
 from collections import Counter
 
 import numpy as np
@@ -53,11 +54,8 @@ def fault_in(proto, counts=None):
         onnx.checker.check_model(after, full_check=_passes_full_check(proto))
         rules = fired(report) & {info.name for info in list_rules()}
         tolerance = tolerance_for(proto, rules, options)
-        runs = [(feed, wanted) for feed, wanted in runs if _is_promised(feed, rules, tolerance)]
-        names = [info.name for info in reference.graph.output]
-        feeds = [feed | dict(zip(names, wanted, strict=True)) for feed, wanted in runs]
-        taken = {info.name for info in after.graph.input}
-        feeds = [{name: array for name, array in feed.items() if name in taken} for feed in feeds]
+        runs = [run for run in runs if _is_promised(run[0] | _feed_of(after, reference, *run), rules, tolerance)]
+        feeds = [_feed_of(after, reference, *run) for run in runs]
         gotten = run_all(after, feeds)
     except (graphlathe.InvalidOption, graphlathe.ValidationFailed) as refusal:
         return None if options.keys() & {"opset", "outputs", "precision"} else f"refused: {refusal}"
@@ -75,8 +73,17 @@ def fault_in(proto, counts=None):
     return None
 
 
+def _feed_of(after, reference, feed, results):
+    """A cut model also takes the values that the reference has at the cut."""
+    known = feed | {info.name: array for info, array in zip(reference.graph.output, results, strict=True)}
+    return {info.name: known[info.name] for info in after.graph.input if info.name in known}
+
+
 def _passes_full_check(proto):
     """onnxruntime also runs some models that the checker refuses."""
+    # The checker and onnxruntime give such a split different ranks, which shows once the checker knows a shape.
+    if re.search(r"SplitToSequence <[^>]*keepdims: int = 0[^>]*> \([^),]+,", onnx.printer.to_text(proto)):
+        return False
     try:
         onnx.checker.check_model(proto, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
