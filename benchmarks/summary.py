@@ -1,4 +1,4 @@
-"""The tables of docs/results.md, and the README's chart: `python benchmarks/summary.py RESULTS.json [CHART.svg]`."""
+"""The tables and the chart of docs/results.md: `python benchmarks/summary.py RESULTS.json [CHART.svg]`."""
 
 import json
 import sys
