@@ -95,6 +95,9 @@ SPELLED = [
     ("ImageScaler(x, scale=0.5, bias=[0.1, 0.2]), Affine(x, alpha=2.0, beta=1.0), Crop(x, border=[1, 0, 0, 1])", 8, 13),
     ("Relu(Conv(x, rand(2, 2, 3, 3)))", 6, 13),
     ("Clip(x, 0.0, -1.0)", 13, 9),
+    ("Dropout(x, n=2)", 18, 11),
+    ("Dropout(x, 0.5, False, n=2)", 13, 9),
+    ("Relu(Dropout(x, n=2)[0])", 11, 13),
 ]
 
 
@@ -219,7 +222,8 @@ def test_functions_sparse_weights_and_bodies_survive_a_conversion():
         (model("RandomNormalLike(x)"), 23, "RandomNormalLike node .* no kernel .* opset=21"),
         (model("Pad(x, [0, 1, 0, 1], mode='wrap')", 21), 13, "no mode=wrap.* opset=19"),
         (model("-x"), onnx.defs.onnx_opset_version(), "onnxruntime cannot load"),
-        (model("Dropout(x, n=2)"), 9, "Dropout node"),
+        (model("Dropout(x, n=2)", 11), 13, "Dropout node .* its mask is read"),
+        (model("Dropout(x, 0.5, True)"), 11, "Dropout node .* no training mode"),
         (
             parse(graph("y = " + branch("flag", "r = Concat <axis = 1> (x, x)", "r = Abs(x)", "float[N,?]"))),
             10,

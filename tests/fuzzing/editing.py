@@ -38,7 +38,8 @@ def out_of_bodies(proto):
 
     def flat(nodes):
         for node in nodes:
-            if node.op_type == "If" and (body := node.attribute[0].g) == node.attribute[1].g and not body.initializer:
+            body = node.attribute[0].g if node.op_type == "If" else None
+            if body and body.node == node.attribute[1].g.node and not body.initializer:
                 yield from flat(body.node)
                 for inner, outer in zip(body.output, node.output, strict=True):
                     if inner.name != outer:

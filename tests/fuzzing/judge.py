@@ -60,6 +60,8 @@ def fault_in(proto, counts=None):
     except (graphlathe.InvalidOption, graphlathe.ValidationFailed) as refusal:
         return None if options.keys() & {"opset", "outputs", "precision"} else f"refused: {refusal}"
     except Exception as error:
+        if "opset" in options and re.search(r"Could not find an implementation for Random\w+\(22\)", str(error)):
+            return None  # valid ONNX, which only validation refuses
         return f"{type(error).__name__}: {str(error)[:200]}"
     (Counter() if counts is None else counts).update({"graphs", *rules})
     for index, ((feed, wanted), given, results) in enumerate(zip(runs, feeds, gotten, strict=True)):

@@ -207,6 +207,8 @@ def set_type_by_zero_point(node: Node, build: Speller) -> Replacement:
 @change("Dropout", 12)
 def drop_training_mode(node: Node, build: Speller) -> Replacement:
     require(not node.input(2) or node.ints("training_mode") == [0], "that opset has no training mode")
+    if any(node.outputs[1:]):  # only opset 12 says that it is all true
+        return [node.inputs[0], build.op("Expand", np.array(True), build.op("Shape", node.inputs[0]))]
     return build.like(node, node.inputs[0], ABSENT, ABSENT) if len(node.inputs) > 1 else None
 
 

@@ -110,6 +110,12 @@ def refuse_training(node: Node, _: Speller) -> Replacement:
     return None
 
 
+@change("Dropout", 12)
+def refuse_a_read_mask(node: Node, _: Speller) -> Replacement:
+    require(not any(node.outputs[1:]), "its mask is read, whose values change in opset 12")
+    return None
+
+
 @change("Scan", 9)
 def scan_each_sample(node: Node, build: Speller) -> Replacement:
     """The first Scan has a batch axis in front of everything, so another Scan now walks along that."""
