@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from onnx.reference import ReferenceEvaluator
 
 from fuzzing.noise import distance
 from fuzzing.reference import operands_of
@@ -33,6 +34,16 @@ def infinities_met(want, got):
     if want.dtype.kind != "f":
         return np.zeros(want.shape, bool)
     return (np.isnan(want) & np.isinf(got)) | (np.isinf(want) & np.isnan(got))
+
+
+def equal_by_the_reference(before, after, feed):
+    """onnxruntime skips float16 roundings unless an op such as Identity stands between. ONNX's evaluator skips none."""
+    try:
+        with np.errstate(all="ignore"):
+            np.testing.assert_equal(*(ReferenceEvaluator(proto).run(None, feed) for proto in (before, after)))
+    except Exception:
+        return False
+    return True
 
 
 def _has_tiny_norm(node, x):

@@ -12,6 +12,7 @@ from fuzzing.editing import WITH_TUPLES, options_of, through_tuples, with_output
 from fuzzing.excuses import (
     breaks_an_assumption,
     differing,
+    equal_by_the_reference,
     had_a_wrong_size,
     infinities_met,
     tolerance_for_exact_rules,
@@ -70,6 +71,7 @@ def fault_in(proto, counts=None):
             if want.shape != got.shape and want.size == got.size == 0 and had_a_wrong_size(proto, after):
                 continue
             is_right = _agrees(want, got, tolerance, lambda noise=noise, position=position: noise()[position])
+            is_right = is_right or (tolerance == HALF and equal_by_the_reference(reference, after, feed))
             if not (is_right or (tolerance >= ROUNDING and breaks_an_assumption(after, rules, given))):
                 return f"output {position} differs in run {index}"
     return None
