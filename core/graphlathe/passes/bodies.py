@@ -13,6 +13,7 @@ from graphlathe.passes.captures import (
     prune_captures,
     share_weights,
 )
+from graphlathe.passes.dead_code import needed_graphs
 from graphlathe.passes.memo import Memo
 from graphlathe.report import MemoUse
 from graphlathe.rewrite.context import Context
@@ -64,10 +65,10 @@ class Bodies:
                 self._optimized |= {body: self.memo.key(body, context) for body in changed}
         editor.sweep()
         if graph is context.model.graph:
-            called = {context.model.callee(node) for inner in context.model.graphs() for node in inner.nodes}
+            needed = needed_graphs(context.model, context.keep)
             for (_, name, _), function in context.model.functions.items():
                 # Rules could cut a path of ordinary ops that orders the effects in a function.
-                if (function in called or name in context.keep) and not holds_effects(function, context.model):
+                if function in needed and not holds_effects(function, context.model):
                     context.inference.graph(function)
                     if self._visit(function, f" in function {name!r}", context):
                         context.inference.graph(function)

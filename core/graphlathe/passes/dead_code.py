@@ -22,9 +22,8 @@ def remove_dead_code(graph: Graph, context: Context) -> None:
         context.count(DEAD_CODE.name, times=removed)
 
 
-def remove_unused_functions(model: Model, keep: Collection[str]) -> int:
-    if not model.functions or model.source.training_info:
-        return 0
+def needed_graphs(model: Model, keep: Collection[str]) -> set[Graph]:
+    """The main graph, the functions to keep, and the functions that those call, however indirectly."""
     needed = [model.graph, *(function for (_, name, _), function in model.functions.items() if name in keep)]
     seen = set(needed)
     for caller in needed:
@@ -32,7 +31,14 @@ def remove_unused_functions(model: Model, keep: Collection[str]) -> int:
             if callee and callee not in seen:
                 seen.add(callee)
                 needed.append(callee)
-    unused = [key for key, function in model.functions.items() if function not in seen]
+    return seen
+
+
+def remove_unused_functions(model: Model, keep: Collection[str]) -> int:
+    if not model.functions or model.source.training_info:
+        return 0
+    needed = needed_graphs(model, keep)
+    unused = [key for key, function in model.functions.items() if function not in needed]
     for key in unused:
         del model.functions[key]
     return len(unused)

@@ -102,9 +102,16 @@ def _size_limit(job: Job, options: Options) -> float:
     return (size + max(_GROWTH_BYTES, size * _GROWTH_SHARE)) * (2 if options.precision == "fp32" else 1)
 
 
+def _constant_bytes(rewritten: Rewritten) -> int:
+    """The most that folding less could save."""
+    graphs = rewritten.prepared.model.graphs()
+    return sum(value.const.nbytes for graph in graphs for value in graph.values() if value.const)
+
+
 def _rewrite_within_size(job: Job, plan: Plan) -> Rewritten:
     options, limit, rewritten = plan.options, _size_limit(job, plan.options), _rewrite(job, plan)
-    if rewritten.layout.size > limit and 0 < options.fold_limit <= Options().fold_limit:
+    needed = min(rewritten.layout.size - limit, _GROWTH_BYTES)
+    if needed > 0 and 0 < options.fold_limit <= Options().fold_limit and _constant_bytes(rewritten) >= needed:
         frugal = _rewrite(job, plan.changed(fold_limit=0))  # many small folds can add up
         if frugal.layout.size <= max(limit, rewritten.layout.size - _GROWTH_BYTES):
             return frugal
