@@ -1,6 +1,8 @@
 """The service under load, with a model over protobuf's limit, and through S3. Each starts its servers on loopback.
 
 python benchmarks/serving.py load | large | s3
+
+`s3` needs `minio` on the PATH. moto, which the tests use, reads a whole object for each range of it.
 """
 
 import os
@@ -19,6 +21,7 @@ import httpx
 import numpy as np
 import onnx
 import psutil
+import s3fs
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -123,17 +126,18 @@ def large(folder):
 
 def s3(folder):
     proto, port = write_large_model(folder, 32, 4096), free_port()
-    os.environ |= s3_environment(port)
-    moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    os.environ |= s3_environment(port) | {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_ROOT_USER": "test"}
+    os.environ |= dict.fromkeys(("AWS_SECRET_ACCESS_KEY", "MINIO_ROOT_PASSWORD"), "benchmark")
+    minio = ["minio", "server", "--address", f"127.0.0.1:{port}", str(folder / "objects")]
 
     def family(process):
         with suppress(psutil.NoSuchProcess):
             return sum(each.memory_full_info().pss / 1e6 for each in (process, *process.children(recursive=True)))
         return 0
 
-    with running(moto, folder / "s3.log") as (_, says):
-        says("Running on")
-        httpx.put(f"http://127.0.0.1:{port}/models", trust_env=False).raise_for_status()
+    with running(minio, folder / "s3.log") as (_, says):
+        says("API: ")
+        s3fs.S3FileSystem().mkdir("models")
         with (
             cluster(folder, workers=1, replicas=1, storage_url="s3://models") as service,
             (folder / "weights").open("rb") as weights,
@@ -141,7 +145,9 @@ def s3(folder):
         ):
             service.http.timeout = None
             files = {"model": proto.SerializeToString(), "data": ("weights", weights)}
-            report = service.optimize(files=files, validation="off").json()
+            reply = service.optimize(files=files, validation="off")
+            assert reply.is_success, reply.text
+            report = reply.json()
             with service.http.stream("GET", report["files"][-1]["url"]) as reply:
                 received = sum(map(len, reply.iter_bytes(1 << 20)))
     web, worker = map(max, zip(*samples, strict=True))

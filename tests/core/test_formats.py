@@ -259,3 +259,11 @@ def test_damaged_files_are_refused_or_optimized_but_never_crash():
         except graphlathe.InvalidModel:
             refused += 1
     assert 100 < refused < 400
+
+
+@pytest.mark.parametrize("shape", [(2200, 2000), (3, 5_000_000), (5_000_000, 2)])
+def test_a_weight_that_is_read_in_several_slabs_is_transposed_right(shape):
+    weight = np.random.default_rng(0).random(shape, np.float32)
+    proto = parse(f"(float[1] x) => (float[{shape[1]},{shape[0]}] y) {{ t = Transpose(w) y = Add(x, t) }}", w=weight)
+    [transposed] = optimize(proto)[0].graph.initializer
+    np.testing.assert_array_equal(numpy_helper.to_array(transposed), weight.T)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+_SLAB_BYTES = 16 << 20
 _CHUNK_BYTES = 1 << 21
 _SMALL_SIDE, _BLOCK, _PADDING = 64, 256, 16
 
@@ -53,8 +54,15 @@ class Flipped(NamedTuple):
         return self.matrix.length
 
     def read(self) -> Array:
-        matrix = self.matrix.read().view(f"u{self.item_bytes}").reshape(self.rows, -1)
-        return transposed_matrix(matrix).ravel().view(np.uint8)
+        """The matrix is read in slabs of rows, so that a huge one is not in memory twice."""
+        row_bytes, (path, offset, _) = self.length // self.rows, self.matrix
+        result = np.empty((row_bytes // self.item_bytes, self.rows), f"u{self.item_bytes}")
+        step = max(1, _SLAB_BYTES // row_bytes)
+        for row in range(0, self.rows, step):
+            part = result[:, row : row + step]
+            slab = Span(path, offset + row * row_bytes, part.nbytes).read()
+            _transpose_into(part, slab.view(part.dtype).reshape(part.shape[::-1]))
+        return result.ravel().view(np.uint8)
 
     def excerpt(self, start: int, length: int) -> bytes:
         size, row_bytes = self.item_bytes, self.length // self.rows
@@ -74,13 +82,20 @@ def transposed_matrix(x: Array) -> Array:
     if min(x.shape) < _SMALL_SIDE:
         return x.T
     result = np.empty(x.shape[::-1], x.dtype)
+    _transpose_into(result, x)
+    return result
+
+
+def _transpose_into(result: Array, x: Array) -> None:
+    if min(x.shape) < _SMALL_SIDE:
+        result[:] = x.T
+        return
     # Rows of a round length compete for the same cache lines, so a few at a time go through a wider buffer.
     buffer = np.empty((min(_BLOCK, len(x)), x.shape[1] + _PADDING), x.dtype)[:, :-_PADDING]
     for row in range(0, len(x), _BLOCK):
         block = buffer[: len(x) - row]
         block[:] = x[row : row + _BLOCK]
         result[:, row : row + _BLOCK] = block.T
-    return result
 
 
 class Scratch:
