@@ -108,7 +108,13 @@ class Original:
         self.path, expect_file = case / "model.onnx", case / "expect.json"
         expect = json.loads(expect_file.read_text()) if expect_file.exists() else {}
         self.min_ops = Counter(expect.get("min_ops", {}))
+        self.tolerance = expect.get("tolerance", TOLERANCE)
         model = onnx.load(self.path)
+        try:
+            onnx.checker.check_model(self.path)
+            self.passes_checker = True
+        except onnx.checker.ValidationError:  # onnxruntime's own tools put its ops into the standard domain
+            self.passes_checker = False
         self.ops, self.interface, self.notes = count_ops(model).total(), interface(model), notes(model)
         self.feeds = [dict(np.load(file)) for file in sorted(case.glob("inputs_*.npz"))]
         self.wanted = run(self.path, self.feeds)
@@ -117,7 +123,8 @@ class Original:
         model = onnx.load(target)
         facts = {"ops_before": self.ops, "ops": count_ops(model).total(), "bytes": target.stat().st_size}
         try:
-            onnx.checker.check_model(target)
+            if self.passes_checker:
+                onnx.checker.check_model(target)
             gotten = run(target, self.feeds)
         except Exception as error:
             return facts | {"verdict": "invalid", "why": in_short(error)}
@@ -125,7 +132,7 @@ class Original:
             "inputs or outputs changed": self.interface != interface(model),
             "ops lost that must stay": not self.min_ops <= count_ops(model),
             "metadata lost": not self.notes <= notes(model),
-            "results differ": differs(self.wanted, gotten, TOLERANCE),
+            "results differ": differs(self.wanted, gotten, self.tolerance),
         }
         why = ", ".join(fault for fault, is_there in faults.items() if is_there)
         return facts | {"verdict": "wrong" if why else "ok", "why": why}
@@ -139,7 +146,7 @@ class Original:
             gotten = run_in_openvino(target, self.feeds)
         except Exception as error:
             return {"openvino": "differs", "openvino_why": in_short(error)}
-        return {"openvino": "differs" if differs(wanted, gotten, TOLERANCE) else "agrees"}
+        return {"openvino": "differs" if differs(wanted, gotten, self.tolerance) else "agrees"}
 
 
 def verdicts(case, targets, timed):
