@@ -124,7 +124,9 @@ def compare(
     with tempfile.TemporaryDirectory(prefix="graphlathe-") as name:
         (inputs := Path(name, "other")).mkdir()
         task = _task(model, Options(), samples, (), custom_op_library, Path(name), Path(name))
-        return pipeline.compare(replace(task, other=_source_file(other, inputs)), parsed)
+        second = _source_file(other, inputs)
+        labels = {**task.labels, **({} if isinstance(other, str | os.PathLike) else {second: ""})}
+        return pipeline.compare(replace(task, other=second, labels=labels), parsed)
 
 
 def inspect(model: Source, **options: Any) -> Inspection:

@@ -25,6 +25,10 @@ class InvalidOption(GraphlatheError):
     kind = "invalid-option"
 
 
+class CannotConvert(InvalidOption):
+    """The options are well formed, but this model cannot be made to meet them."""
+
+
 class TooLarge(GraphlatheError):
     """The model is over a limit of the service."""
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from graphlathe.conflicts import conflicts
 from graphlathe.errors import InvalidOption, unknown_name
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
@@ -90,6 +91,26 @@ def _groups(given: Any) -> Any:
     )
 
 
+def _metrics(given: Any) -> Any:
+    """An output's name may hold colons too, so a spelling is read from its end."""
+    if isinstance(given, Mapping) and "measure" not in given:
+        given = [
+            {"output": name, **how} if isinstance(how, Mapping) else f"{name}:{how}" for name, how in given.items()
+        ]
+    given = [given] if isinstance(given, str | Mapping) else given
+    return list(map(_metric, given)) if isinstance(given, list | tuple) else given
+
+
+def _metric(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    [(output, last)] = _pairs([given], "logits:top1 or logits:kl:0.02")
+    if last.strip()[:1].isalpha():
+        return {"output": output, "measure": last.strip().lower()}
+    [(output, measure)] = _pairs([output], "logits:top1 or logits:kl:0.02")
+    return {"output": output, "measure": measure.strip().lower(), "budget": last}
+
+
 def _level(given: Any) -> Any:
     return int(given) if isinstance(given, str) and given.lstrip("-").isdecimal() else given
 
@@ -101,12 +122,36 @@ RuleNames = Annotated[list[str], BeforeValidator(_rule_names)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
+class Metric(BaseModel):
+    """How the error of some outputs is measured, and how large it may be."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    output: str
+    measure: Literal["relative", "absolute", "cosine", "top1", "kl", "mismatch", "ignore"]
+    budget: Tolerance | None = None
+
+    @model_validator(mode="after")
+    def _has_a_use_for_its_budget(self) -> Self:
+        if self.measure == "ignore" and self.budget is not None:
+            raise ValueError("an output that is ignored has no budget")
+        return self
+
+
+Metrics = Annotated[list[Metric], BeforeValidator(_metrics)]
+
+
 class _Conflict(InvalidOption):
     """Options that do not go together."""
 
 
 class BaseOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        return {name: value for name, value in self if value != type(self).model_fields[name].default}
 
     @classmethod
     def check_each(cls, given: Mapping[str, object]) -> None:
@@ -196,7 +241,13 @@ class Options(BaseOptions):
     )
     max_error: Tolerance = Field(
         default=0.05,
-        description="With int8: the most that an output may be off, as the difference's norm over the original's.",
+        description="The budget of each output that `metric` gives none. With int8 or fp16 it replaces the "
+        "tolerances, and without them it holds besides.",
+    )
+    metric: Metrics = Field(
+        default=[],
+        description="How to judge an output, as in logits:top1 or logits:kl:0.02. The measures are relative, absolute, "
+        "cosine, top1, kl, mismatch and ignore.",
     )
     keep_precision: Names = Field(
         default=[], description="Op types or node names, with * as a wildcard, that precision leaves as they are."
@@ -237,6 +288,19 @@ class Options(BaseOptions):
     )
     name: str = Field(default="model.onnx", description="The result's file name, never a path.")
 
+    @property
+    def is_lossy(self) -> bool:
+        return self.precision in ("fp16", "int8")
+
+    @property
+    def has_budgets(self) -> bool:
+        return bool(self.asked.keys() & {"max_error", "metric"})
+
+    @property
+    def makes_up_inputs(self) -> bool:
+        """Whether it does so even if there are samples."""
+        return bool(self.asked.keys() & {"runs", "seed", "test_shapes"})
+
     @model_validator(mode="before")
     @classmethod
     def _format_by_name(cls, given: Any) -> Any:
@@ -254,10 +318,8 @@ class Options(BaseOptions):
 
     @model_validator(mode="after")
     def _go_together(self) -> Self:
-        if self.external_data == "always" and self.format != "onnx":
-            raise ValueError(f"external_data=always needs format=onnx, not {self.format}")
-        if self.validation == "off" and self.precision == "int8":
-            raise ValueError("precision=int8 runs the model to keep within max_error, so it cannot have validation=off")
+        for conflict in conflicts(self.asked):
+            raise ValueError(conflict)
         return self
 
 
@@ -296,8 +358,10 @@ class CompareOptions(BaseOptions):
     """How to hold two models against each other."""
 
     max_error: Tolerance | None = Field(
-        default=None, description="Judge by the norm of each output's difference over its own, not element by element."
+        default=None,
+        description="Judge each output by its error as a whole, against this budget, and not element by element.",
     )
+    metric: Metrics = _as_in_options("metric")
     measure: bool = Field(default=False, description="Time both models.")
     threads: int = _as_in_options("threads")
     rtol: Tolerance | None = _as_in_options("rtol")
@@ -305,3 +369,11 @@ class CompareOptions(BaseOptions):
     runs: int = _as_in_options("runs")
     seed: int = _as_in_options("seed")
     test_shapes: list[dict[str, list[Size]]] = _as_in_options("test_shapes")
+
+    @model_validator(mode="after")
+    def _go_together(self) -> Self:
+        for conflict in conflicts(self.asked):
+            raise ValueError(conflict)
+        if self.max_error is not None and (self.rtol, self.atol) != (None, None):
+            raise ValueError("rtol and atol judge element by element, which max_error replaces")
+        return self

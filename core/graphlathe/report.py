@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+INFINITE = 3.4028234663852886e38
+"""Stands for an infinite error, which JSON cannot hold."""
+
 
 class _Part(BaseModel):
     model_config = ConfigDict(defer_build=True)
@@ -60,7 +63,9 @@ class Inspection(ModelSummary):
 
 class OutputComparison(_Part):
     name: str
-    max_abs_error: float = Field(description="Over the elements that are finite in both models.")
+    max_abs_error: float = Field(
+        description="3.4e38 if the shapes, the types or the places of NaN and infinity differ."
+    )
     max_rel_error: float
     rtol: float
     atol: float
@@ -81,12 +86,28 @@ class Difference(_Part):
     mismatch: str
 
 
+class OutputError(_Part):
+    """How far one output, or one part of it, is from the original's over all runs."""
+
+    output: str
+    part: str | None = Field(default=None, description="A part with a scale of its own, as numpy would index it.")
+    metric: str
+    error: float | None = Field(description="Null if the output is ignored, or differs beyond any measure.")
+    budget: float | None = Field(description="Null if the output is ignored, or judged element by element.")
+    summary: str | None = Field(default=None, description="What the error means for a classifier or an embedding.")
+
+    @property
+    def is_over(self) -> bool:
+        return self.budget is not None and (self.error is None or self.error > self.budget)
+
+
 class Validation(_Part):
     status: Literal["passed", "unverified", "off", "failed"]
     reason: str | None = None
     dropped_rules: list[str] = []
     assumptions: list[str] = []
     runs: list[ValidationRun] = []
+    errors: list[OutputError] = Field(default=[], description="From `compare`, and with `precision` or a budget.")
     first_difference: Difference | None = Field(default=None, description="From `compare`, where inner names match.")
 
 
@@ -156,9 +177,8 @@ class LayerError(_Part):
 
 
 class Precision(_Part):
-    error: float | None = Field(
-        description="‖result - original‖ / ‖original‖ for the worst output, or null if unmeasured."
-    )
+    error: float | None = Field(description="The largest of `errors`, or null if unmeasured.")
+    errors: list[OutputError] = []
     converted: int
     kept: list[KeptNode]
     layers: list[LayerError] = Field(default=[], description="For int8, where the budget called for a search.")
@@ -196,6 +216,7 @@ class Report(_Part):
     speed: Speed | None = Field(default=None, description="With `measure` or `tune`.")
     precision: Precision | None = Field(default=None, description="With `precision`.")
     source: str | None = Field(default=None, description="The name of the model's file.")
+    other: str | None = Field(default=None, description="From `compare`: the name of the second model's file.")
     options: dict[str, Any] = Field(default={}, description="Every option that was not at its default.")
     cached: bool = Field(default=False, description="Whether the service had this result from an equal request.")
     seconds: Seconds

@@ -55,7 +55,9 @@ def test_an_overflow_that_the_cpu_would_hide_is_caught():
     proto = model("Relu((Abs(x) + 1.0) @ (abs(rand(3, 3)) + 30000)) @ (abs(rand(3, 3)) / 1000)")
     unchecked, report = optimize(proto, precision="fp16")
     assert np.isfinite(session(unchecked).run(None, {"x": np.ones((1, 3), "f")})[0]).all()
-    assert (len(kept(report)), len(kept(optimize(proto, precision="fp16", validation="auto")[1]))) == (0, 5)
+    assert kept(report) == {}
+    with pytest.raises(graphlathe.InvalidOption, match="too large for float16"):
+        optimize(proto, precision="fp16", validation="auto")
 
 
 @pytest.mark.parametrize(
@@ -106,7 +108,8 @@ def test_runtime_ops_convert_too_and_unknown_ones_leave_their_readers_alone():
     proto = parse(
         "(float[2,3] x) => (float[2,3] y) { h = vendor.Mystery(x)  y = MatMul(h, w) }", w=np.eye(3, dtype="f")
     )
-    assert kept(optimize(proto, precision="fp16")[1])["y"] == "the types that it takes are unknown"
+    with pytest.raises(graphlathe.InvalidOption, match="the types that it takes are unknown"):
+        optimize(proto, precision="fp16")
 
 
 def test_keep_precision_takes_op_types_and_names():
@@ -118,8 +121,8 @@ def test_keep_precision_takes_op_types_and_names():
 
 
 def test_a_cheap_op_between_kept_ones_is_not_worth_two_casts():
-    after, _ = optimize(model("Softmax(Tanh(Softmax(x)))"), precision="fp16", keep_precision="Softmax")
-    assert ops(after) == "Softmax Tanh Softmax"
+    after, _ = optimize(model("Softmax(Tanh(Softmax(x @ rand(3, 3))))"), precision="fp16", keep_precision="Softmax")
+    assert ops(after) == "Cast MatMul Cast Softmax Tanh Softmax"
 
 
 def test_a_model_of_which_nothing_works_in_fp16_is_refused():

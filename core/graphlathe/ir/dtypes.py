@@ -57,3 +57,12 @@ def holds_every(narrow: int, wide: int) -> bool:
     if narrow in INTEGERS and wide in FLOATS:  # numpy calls int64 to float64 safe
         return bits(narrow) <= int(np.finfo(to_numpy(wide)).nmant)
     return bool(np.can_cast(to_numpy(narrow), to_numpy(wide), "safe"))
+
+
+def holds_up_to(dtype: int, number: int) -> bool:
+    """Whether the type holds every whole number from 0 to this one."""
+    if dtype == BOOL:
+        return number in (0, 1)
+    if dtype in INTEGERS:
+        return int(np.iinfo(to_numpy(dtype)).min) <= number <= int(np.iinfo(to_numpy(dtype)).max)
+    return bool(abs(number) <= 2 ** (8 if dtype == BFLOAT16 else int(np.finfo(to_numpy(dtype)).nmant) + 1))

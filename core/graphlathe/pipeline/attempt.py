@@ -19,7 +19,7 @@ from graphlathe.report import PassReport, ResultFile, Validation
 from graphlathe.rewrite.context import Context
 from graphlathe.transforms import interface
 from graphlathe.transforms.contract import Contract
-from graphlathe.validation.runner import Runnable
+from graphlathe.validation.runnable import Runnable
 
 _GROWTH_BYTES, _GROWTH_SHARE = 1 << 16, 0.01
 

@@ -10,7 +10,6 @@ from graphlathe.ir import dtypes
 from graphlathe.pipeline.attempt import Outcome, attempt, reread
 from graphlathe.pipeline.job import Job
 from graphlathe.pipeline.plan import Plan
-from graphlathe.pipeline.probing import observe
 from graphlathe.runtime import RunFailed
 from graphlathe.transforms.precision.choice import peak_of
 
@@ -53,8 +52,9 @@ def _out_of_range(job: Job, base: Outcome) -> dict[str, str]:
     values = reread(job, base).model.graph.values()
     names = [value.name for value in values if value.dtype == dtypes.FLOAT and value.stored is None and value.name]
     with suppress(RunFailed):
-        model, feeds = validator.as_probed(base.path, base.contract, validator.trials)
-        for arrays in observe(model, names, feeds) if feeds else ():
+        runner = validator.runner([base.path], base.contract)
+        feeds = [feed for trial in validator.trials_for(runner) for feed in runner.feeds(trial)]
+        for arrays in runner.observe(names, feeds) if feeds else ():
             for name, array in arrays.items():
                 peaks[name] = max(peaks.get(name, 0), peak_of(array))
     return {

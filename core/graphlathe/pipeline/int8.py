@@ -16,7 +16,7 @@ from graphlathe.ir import Array, Node, dtypes
 from graphlathe.pipeline.attempt import Outcome, attempt, reread
 from graphlathe.pipeline.job import Job
 from graphlathe.pipeline.plan import Plan
-from graphlathe.pipeline.probing import Disturbance, observe
+from graphlathe.pipeline.probing import Perturbation
 from graphlathe.report import KeptNode, LayerError, Precision
 from graphlathe.runtime import RunFailed
 from graphlathe.transforms.quantization.calibration import local_error, plain_form, product_forms, rounded_against
@@ -30,8 +30,8 @@ from graphlathe.transforms.quantization.layers import (
     obstacle,
     weight_of,
 )
-from graphlathe.transforms.selection import chosen_nodes
-from graphlathe.validation.deployment import run_files
+from graphlathe.transforms.selection import chosen_nodes, nothing_converted
+from graphlathe.validation.budgets import Budget, share_used
 
 _CALIBRATION_ROWS = 256
 _INTEGER_COST = 0.4
@@ -79,8 +79,11 @@ class _Search:
         self.is_calibrated = len(samples) > 1
         self.held_out = samples[len(samples) - max(1, len(samples) // 3) :] if self.is_calibrated else []
         seen = [index for index in samples if index not in self.held_out] if self.is_calibrated else [0]
-        trials = [self.validator.trials[index] for index in seen]
-        self.runnable, self.feeds = self.validator.as_probed(base.path, base.contract, trials)
+        self.runner, self.calibrated_on = self.validator.runner([base.path], base.contract), len(seen)
+        trials = [self.validator.trials_for(self.runner)[index] for index in seen]
+        self.feeds = [feed for trial in trials for feed in self.runner.feeds(trial)[::-1]]
+        """The last step comes first, since a first state is often all zeros."""
+        self.judge = self.validator.lossy_judge({}, self.held_out)
         self.headroom = 1 / (1 + 1 / math.sqrt(len(self.validator.trials)))
         """The share of the budget to aim at. The fewer the samples, the further later inputs can be from them."""
         self.errors: dict[frozenset[tuple[int, int]], float] = {}
@@ -107,7 +110,7 @@ class _Search:
         ]
         ranged = {node.inputs[0].name for node in convs} | {activated(node).name for node in (*convs, *followers)}
         random = np.random.default_rng(0)
-        for values in observe(self.runnable, sorted(ranged | rows.keys()), self.feeds):
+        for values in self.runner.observe(sorted(ranged | rows.keys()), self.feeds):
             for name, array in values.items():
                 if name in ranged:
                     low, high = self.ranges.get(name, (0.0, 0.0))
@@ -139,8 +142,11 @@ class _Search:
         visible = [layer for layer in self.free if layer.node in self.model.graph.nodes]
         nodes, feed = [layer.node for layer in visible], self.feeds[0]
         names = {value.name for node in nodes for value in (node.inputs[node.op == "Gather"], node.output)}
-        values = {name: v for some in observe(self.runnable, sorted(names), [feed]) for name, v in some.items()}
-        model = Disturbance(self.runnable, [node.output.name for node in nodes], feed, self.validator.outputs)
+        values = {name: v for some in self.runner.observe(sorted(names), [feed]) for name, v in some.items()}
+        # This is one step, so a state's error must count here.
+        states = dict.fromkeys(self.runner.feedback.values(), Budget(None, self.plan.options.max_error))
+        budgets = {**self.judge.budgets, **states}
+        model = Perturbation(self.runner, self.model.graph, [node.output.name for node in nodes], feed, budgets)
         for number, layer in enumerate(visible, 1):
             self.job.stage.progress(f"probe layer {number} of {len(visible)}")
             node = layer.node
@@ -188,6 +194,7 @@ class _Search:
         return levels if self.quantization(levels).forms else None
 
     def error(self, levels: dict[int, int]) -> float:
+        """As a share of the budget."""
         if (key := frozenset(levels.items())) not in self.errors:
             self.errors[key] = self._measured_error(levels)
         return self.errors[key]
@@ -198,16 +205,15 @@ class _Search:
         outcome = attempt(self.job, plan, base=self.base, validates=False)
         try:
             with self.job.stage("validate"):
-                feeds = list(map(self.validator.feed_of, self.validator.trials))
-                return self.validator.error(
-                    run_files([self.validator.as_result(outcome.path, outcome.contract)], feeds), self.held_out
-                )
+                runner = self.validator.runner([outcome.path], outcome.contract)
+                gotten = runner.run(self.validator.trials_for(runner), runner.as_deployed)
+                return share_used(self.validator.errors(runner, gotten, self.judge))
         except RunFailed:
             return math.inf
         finally:
             outcome.discard()
 
-    def summary(self, quantization: Quantization, error: float | None) -> Precision:
+    def summary(self, quantization: Quantization) -> Precision:
         kept, layers = [], []
         for layer in self.layers:
             form = quantization.forms.get(layer.index)
@@ -221,7 +227,7 @@ class _Search:
                     else "a float layer shares its weight"
                 )
                 kept.append(KeptNode(node=layer.node.label, reason=layer.reason or cost))
-        return Precision(error=error, converted=len(quantization.forms), kept=kept, layers=layers)
+        return Precision(error=None, converted=len(quantization.forms), kept=kept, layers=layers)
 
 
 def _some_rows(array: Array, count: int, random: np.random.Generator) -> Array:
@@ -234,20 +240,25 @@ def within_error(job: Job, plan: Plan, base: Outcome) -> Outcome:
     """`base` is the plan's right result in float."""
     if base.validation.status != "passed":
         return base.refused(f"int8 cannot be held to max_error: {base.validation.reason}")
-    search, budget, levels = _Search(job, plan, base), plan.options.max_error, dict[int, int]()
+    for origin, sample in job.validator.samples:
+        for name in (name for name, array in sample.items() if array.dtype.kind == "f" and np.isnan(array).any()):
+            raise InvalidOption(f"samples: {origin!r} has a NaN in {name!r}, so int8 cannot be calibrated on it")
+    search, levels = _Search(job, plan, base), dict[int, int]()
     with job.stage("optimize"):
         search.calibrate()
-        if search.free and search.error({}) > budget * search.headroom:
+        if not search.quantization({}).forms:
+            raise nothing_converted("int8", search.summary(search.quantization({})).kept, search.model)
+        if search.error({}) > search.headroom:
             search.probe()
-            aims = (search.fewest_steps(aim) for aim in (budget * search.headroom, budget))
+            aims = (search.fewest_steps(aim) for aim in (search.headroom, 1))
             if (found := next((each for each in aims if each is not None), None)) is None:
-                least = f"the least error was {min(search.errors.values()):.3g}"
-                return base.refused(f"no layer can be in int8 within max_error={budget:g}; {least}")
+                budget = "the budgets" if plan.options.metric else f"max_error={plan.options.max_error:g}"
+                least = f"the least error was {min(search.errors.values()):.3g} times that"
+                return base.refused(f"no layer can be in int8 within {budget}; {least}")
             levels = found
     quantization = search.quantization(levels)
     outcome = attempt(job, replace(plan, quantization=quantization), base=base)
-    measured = outcome.contract.precision
-    outcome.contract.precision = search.summary(quantization, measured.error if measured else None)
-    calibration = f"{len(search.feeds)} samples calibrated int8, and {len(search.held_out)} others checked it"
+    outcome.contract.precision = search.summary(quantization)
+    calibration = f"{search.calibrated_on} samples calibrated int8, and {len(search.held_out)} others checked it"
     outcome.validation.assumptions.append(calibration if search.is_calibrated else _NO_SAMPLES)
     return outcome

@@ -31,7 +31,9 @@ class Job:
         self.task, self.scratch, self.stage = task, scratch, stage
         self._start = time.monotonic()
         self.plan = Plan(task.options, _read_rules(task))
-        self.plan.named([*task.options.explain, *task.options.skip, *task.options.enable])  # refuse a typo at once
+        self.plan.check()
+        if task.samples and task.options.validation == "off" and not (task.options.measure or task.options.tune):
+            raise InvalidOption("samples are for validation and timing, so they cannot have validation=off")
         if parts := getattr(task.options, "parts", None):
             requested = list({name: None for group in parts for name in group})
             self.plan = self.plan.changed(outputs=requested, effects="lower")

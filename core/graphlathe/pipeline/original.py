@@ -11,7 +11,7 @@ from graphlathe.pipeline.limits import check_nesting, check_node_count
 from graphlathe.pipeline.prepare import Prepared, prepare
 from graphlathe.report import ModelSummary
 from graphlathe.task import Task
-from graphlathe.validation.runner import Runnable
+from graphlathe.validation.runnable import Runnable
 
 
 class Original:

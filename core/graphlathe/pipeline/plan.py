@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 from graphlathe.effects.steps import EffectSteps
+from graphlathe.errors import InvalidOption
 from graphlathe.ir import Scratch
 from graphlathe.options import Options
 from graphlathe.passes.captures import SHARE_WEIGHTS
@@ -81,6 +82,20 @@ class Plan:
     def entries(self) -> dict[str, Entry]:
         return {entry.name: entry for entry in (*catalogue.entries(), *self.user_rules)}
 
+    def check(self) -> None:
+        """Refuses a misspelled rule, and one that is asked for but could not run."""
+        options = self.options
+        self.named([*options.explain, *options.skip])
+        for name in options.enable:
+            if options.exact and not any(self.entries[each].exact for each in self.named([name])):
+                raise InvalidOption(f"enable: {name} changes the last bits, which exact forbids")
+            if options.target != "onnxruntime" and {self.entries[n].family for n in self.named([name])} == {
+                "onnxruntime"
+            }:
+                raise InvalidOption(f"enable: {name} needs target=onnxruntime")
+        if options.exact and options.target == "onnxruntime":
+            raise InvalidOption("the fusions of target=onnxruntime change the last bits, which exact forbids")
+
     def named(self, names: Collection[str]) -> set[str]:
         return catalogue.named(names, list(self.entries.values()))
 
@@ -151,7 +166,7 @@ class Plan:
             (True, effects.open),
             (batch or (level == 2 and (opset != own or self.user_rules)), inline_everywhere),
             (batch or (level == 2 and opset > own), _FOLD_SHAPES),  # both need parameters to be constants
-            (opset > own, to_opset),
+            (opset > own, _avoiding(None, to_opset)),  # optimizing may yet remove what is avoided
             (batch, partial(_change_batch, batch=batch, contract=contract) if batch else None),
             (level and self.user_rules, users_rules),  # once on the model as its author knows it
             (takes_detour, Pass(DETOUR, take_detour)),
@@ -161,7 +176,7 @@ class Plan:
             (fuses, apply_everywhere("fuse_for_target", fusions)),
             (opset < own or takes_detour or options.avoid, to_opset if opset < own or takes_detour else spell_out),
             (level == 2 and (opset < own or fuses or options.avoid), optimizer),
-            (self.user_rules, users_rules),
+            (level and self.user_rules, users_rules),
         ]
         finishing: list[tuple[object, Step | None]] = [
             (options.precision in ("fp16", "fp32"), Pass(CONVERT_PRECISION, to_precision)),
@@ -180,10 +195,10 @@ class Plan:
         return Program(context, optimizer, effects, contract, [step for is_wanted, step in lines if is_wanted and step])
 
 
-def _avoiding(ops: frozenset[str], step: Step) -> Step:
+def _avoiding(ops: frozenset[str] | None, step: Step) -> Step:
     def run(manager: PassManager) -> None:
         context = manager.context
-        before, context.avoid = context.avoid, context.avoid | ops
+        before, context.avoid = context.avoid, frozenset() if ops is None else context.avoid | ops
         step(manager)
         context.avoid = before
 

@@ -1,44 +1,39 @@
-"""Looking inside an optimized model while it runs: what each layer sees, and what an error there does to the
-outputs."""
+"""What an error inside a model does to its outputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from graphlathe.ir import Array
+from graphlathe.ir import Array, Graph
 from graphlathe.runtime import Feed
-from graphlathe.validation.errors import relative_error
-from graphlathe.validation.runner import Runnable
-
-_VALUES_AT_ONCE = 400
+from graphlathe.validation.budgets import Budget, Gauge, worst_error
+from graphlathe.validation.runner import Runner
 
 
-def observe(model: Runnable, names: Sequence[str], feeds: Sequence[Feed]) -> Iterator[dict[str, Any]]:
-    """Some of the named values on one feed, until all have been given on all. That bounds the memory."""
-    for start in range(0, len(names), _VALUES_AT_ONCE):
-        group = names[start : start + _VALUES_AT_ONCE]
-        session = model.open(extra=group)
-        for feed in feeds:
-            values = feed | session.run(feed)
-            yield {name: values[name] for name in group}
-
-
-class Disturbance:
+class Perturbation:
     """The model with an input that is added to each of some values."""
 
-    def __init__(self, model: Runnable, names: Sequence[str], feed: Feed, outputs: Sequence[str]) -> None:
-        proto, wanted, self.outputs = model.copy(), set(names), outputs
+    def __init__(
+        self, runner: Runner, graph: Graph, names: Sequence[str], feed: Feed, budgets: Mapping[str, Budget]
+    ) -> None:
+        [model], wanted = runner.parts, set(names)
+        proto = model.copy()
         for node in list(proto.graph.node):
             if (name := node.output[0]) in wanted:
-                node.output[0] = f"{name} undisturbed"
-                proto.graph.node.append(helper.make_node("Add", [node.output[0], f"{name} disturbance"], [name]))
-                proto.graph.input.append(helper.make_tensor_value_info(f"{name} disturbance", TensorProto.FLOAT, None))
-        self.feed = feed | {f"{name} disturbance": np.zeros((), np.float32) for name in names}
-        self.session = model.open(proto=proto, optimize=True)
-        self.calm = self.session.run(self.feed)
+                node.output[0] = f"{name} unperturbed"
+                proto.graph.node.append(helper.make_node("Add", [node.output[0], f"{name} perturbation"], [name]))
+                proto.graph.input.append(helper.make_tensor_value_info(f"{name} perturbation", TensorProto.FLOAT, None))
+        self._feed = feed | {f"{name} perturbation": np.zeros((), np.float32) for name in names}
+        self._open = partial(model.open, proto=proto, optimize=True)
+        self._session, self._is_random = self._open(), model.is_random
+        calm = self._session.run(self._feed)
+        self._gauges = [Gauge(end.name, end.value, [calm[end.name]]) for end in graph.outputs]
+        # One small error seldom moves a top class, so a smooth measure stands in for that one.
+        self._budgets = {n: Budget("relative", b.limit) if b.measure == "top1" else b for n, b in budgets.items()}
 
     def effect(self, errors: Mapping[str, Array]) -> float:
-        added = {f"{name} disturbance": error.astype(np.float32) for name, error in errors.items()}
-        return relative_error([self.calm], [self.session.run(self.feed | added)], self.outputs)
+        added = {f"{name} perturbation": error.astype(np.float32) for name, error in errors.items()}
+        results = (self._open() if self._is_random else self._session).run(self._feed | added)
+        return worst_error([e for g in self._gauges for e in g.errors([results[g.name]], self._budgets[g.name])])

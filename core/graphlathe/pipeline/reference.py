@@ -15,12 +15,12 @@ from graphlathe.ir import Model
 from graphlathe.options import Options
 from graphlathe.pipeline.original import Original
 from graphlathe.pipeline.plan import Plan
-from graphlathe.pipeline.prepare import prepare
+from graphlathe.pipeline.prepare import Prepared, prepare
 from graphlathe.report import Validation
 from graphlathe.transforms.contract import Contract
 from graphlathe.transforms.precision import simulate_fp16
 from graphlathe.validation import samples
-from graphlathe.validation.runner import Runnable
+from graphlathe.validation.runnable import Runnable
 from graphlathe.validation.validator import Validator
 
 
@@ -36,7 +36,7 @@ class Reference:
         # A cut model gets the original's own values at the cut. If those cannot be had, the cut unoptimized stands in.
         try:
             whole = original.prepared(uncut, lowered=True) if self.is_cut else target
-            runnable = self._runnable(whole.model) if whole.is_stateful_file else original.runnable()
+            runnable = self.runnable(original, whole)
             self.validator = self._validator(runnable, whole.model, target.model, {} if self.is_cut else whole.feedback)
             if not (self.is_cut and self.validator.obstacle):
                 return
@@ -51,6 +51,10 @@ class Reference:
     def _written(self, model: Model, name: str) -> Path:
         lay_out(model, name).write(self.scratch.folder)
         return self.scratch.folder / name
+
+    def runnable(self, original: Original, prepared: Prepared) -> Runnable:
+        """A stateful file runs in its lowered form."""
+        return self._runnable(prepared.model) if prepared.is_stateful_file else original.runnable()
 
     def _runnable(self, model: Model) -> Runnable:
         return Runnable(scan(self._written(model, self.scratch.new_file().name)), self.original.task.custom_op_library)
@@ -78,14 +82,12 @@ class Reference:
                 return Validation(status="failed", reason=f"the order of side effects changed: {complaint}")
             lower(model)
             paths = [self._written(model, "lowered.onnx")]
-        validation = self.validator.check(
-            [self.validator.as_result(path, contract) for path in paths], contract, are_parts=are_parts
-        )
+        validation = self.validator.check(self.validator.runner(paths, contract), contract, are_parts=are_parts)
         if contract.computes_in_half and validation.status == "passed":
             # onnxruntime's CPU provider computes float16 in float32, which would hide an overflow.
             copies = [self._written(self._rounding_copy(path), f"rounding-{i}.onnx") for i, path in enumerate(paths)]
             validation = self.validator.check(
-                [self.validator.as_result(path, contract) for path in copies],
+                self.validator.runner(copies, contract),
                 contract,
                 are_parts=are_parts,
                 is_delivered=False,

@@ -47,6 +47,12 @@ def make_report(job: Job, outcome: Outcome) -> Report:
     ]
     if output.parts and prepared.lost_outputs:
         hints.append(f"no part computes the outputs {prepared.lost_outputs}, since no group names them")
+    if plan.user_rules and (plan.options.exact or not plan.options.level):
+        cause = "exact allows only rules that are known to keep every bit" if plan.options.level else "the level is 0"
+        hints.append(f"your own rules did not run, since {cause}")
+    if precision := program.contract.precision:
+        precision.errors = outcome.validation.errors
+        precision.error = max((entry.error for entry in precision.errors if entry.error is not None), default=None)
     return Report(
         id=job.task.id,
         versions=versions(),

@@ -9,7 +9,7 @@ from graphlathe.report import Speed, Variant
 from graphlathe.rewrite.driver import FaultyRules
 from graphlathe.runtime import RunFailed
 from graphlathe.validation import timing
-from graphlathe.validation.runner import Runnable
+from graphlathe.validation.runner import Runner
 
 
 class _Change(NamedTuple):
@@ -32,8 +32,8 @@ _LEAST_GAIN = 1.01
 """A variant that wins only by noise costs nothing, and one that is passed over costs its gain."""
 
 
-def _runnable(job: Job, outcome: Outcome) -> Runnable:
-    return job.validator.as_result(as_onnx_file(outcome.path, job.scratch), outcome.contract)
+def _runner(job: Job, outcome: Outcome) -> Runner:
+    return job.validator.runner([as_onnx_file(outcome.path, job.scratch)], outcome.contract)
 
 
 def fastest_variant(job: Job, plain: Outcome) -> tuple[Outcome, list[Variant]]:
@@ -55,11 +55,9 @@ def fastest_variant(job: Job, plain: Outcome) -> tuple[Outcome, list[Variant]]:
             if candidate.fired == best.fired:
                 candidate.discard()
                 continue
-            sessions = [_runnable(job, each).open_for_timing(threads) for each in (best, candidate)]
-            speed = timing.race(sessions[0], sessions[1], job.validator.typical_feed, threads)
+            speed = timing.race(_runner(job, best), _runner(job, candidate), job.validator.typical_feed, threads)
         except (FaultyRules, RunFailed):
             continue
-        del sessions
         candidate.discard()
         variants.append(_variant(candidate, chosen.speedup * speed.speedup))
         if speed.speedup > _LEAST_GAIN and (checked := attempt(job, plan)).is_right:
@@ -84,7 +82,7 @@ def speed_of(job: Job, outcome: Outcome) -> Speed | str:
         return "the original and the result take batches of different sizes"
     job.stage.progress("measure")
     try:
-        result = _runnable(job, outcome)
+        result = _runner(job, outcome)
         return timing.measure(
             validator.original, result, validator.typical_feed, outcome.plan.options.threads, job.scratch
         )

@@ -129,7 +129,7 @@ def _rule(source: FunctionProto, replacement: FunctionProto) -> Rule:
     pattern = patterns[root.output[0]]
     names = ["node", *(f"input {index}" for index in range(len(source.input))), *_references(source)]
     matcher = Matcher(pattern, apply, names, shared=False)
-    return Rule(source.name, FAMILY, source.doc_string, "rule", ops=pattern.roots or (), function=matcher)
+    return Rule(source.name, FAMILY, source.doc_string, "rule", exact=False, ops=pattern.roots or (), function=matcher)
 
 
 def _attribute(proto: AttributeProto) -> Any:

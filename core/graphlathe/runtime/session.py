@@ -1,6 +1,7 @@
 """A model that is loaded in the child process."""
 
 import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,19 @@ def _absolute(path: str) -> str:
 
 
 class Session:
-    def __init__(self, model: bytes | str, settings: Settings, size: int = 0, seconds: float | None = None) -> None:
-        """`model` is a message or a path, and `size` its bytes with all weights. `seconds` limits each run."""
+    def __init__(
+        self,
+        model: bytes | str,
+        settings: Settings,
+        size: int = 0,
+        seconds: float | None = None,
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        """`model` is a message or a path, and `size` its bytes with all weights. `seconds` limits each run.
+
+        `aliases` gives the model's own name for each input or output that the caller knows by another.
+        """
+        self._known_as = {own: name for name, own in (aliases or {}).items()}
         paths = {name: _absolute(path) for name in _PATH_SETTINGS if (path := getattr(settings, name))}
         model, settings = _absolute(model) if isinstance(model, str) else model, replace(settings, **paths)  # type: ignore[arg-type]
         self._key, self._model, self._settings, self._size, self._seconds = next(_keys), model, settings, size, seconds
@@ -33,22 +45,18 @@ class Session:
         self._child.bytes_given += self._size
         self.inputs, self.outputs = self._child.call(child.open_session, self._key, self._model, self._settings)
 
-    def adapted(self, values: Feed) -> Feed:
-        """The values as the model takes them when it is timed."""
-        return values
-
     def feed_of(self, values: Feed) -> Feed:
         """Of the values, the model takes those that it has inputs for."""
-        return {name: values[name] for name in self.inputs if name in values}
+        return {own: values[name] for own in self.inputs if (name := self._known_as.get(own, own)) in values}
 
     def profile(self, values: Feed, runs: int) -> dict[str, float]:
-        return self._child.call(child.profile, self._key, self.feed_of(self.adapted(values)), runs)
+        return self._child.call(child.profile, self._key, self.feed_of(values), runs)
 
     def race(
-        self, other: "Session", values: Feed, seconds: float, least_rounds: int
+        self, other: "Session", feeds: Sequence[Feed], seconds: float, least_rounds: int
     ) -> tuple[list[list[float]], float]:
-        keys, feeds = [self._key, other._key], [each.feed_of(each.adapted(values)) for each in (self, other)]
-        return self._child.call(child.race, keys, feeds, seconds, least_rounds)
+        keys, taken = [self._key, other._key], [self.feed_of(feeds[0]), other.feed_of(feeds[1])]
+        return self._child.call(child.race, keys, taken, seconds, least_rounds)
 
     def run(self, values: Feed) -> dict[str, Any]:
         """After a crash, the model is loaded again."""
@@ -57,7 +65,7 @@ class Session:
         feed = self.feed_of(values)
         results = self._child.call(child.run, self._key, feed, self._seconds)
         self._child.bytes_given += sum(getattr(array, "nbytes", 0) for array in (*feed.values(), *results))
-        return dict(zip(self.outputs, results, strict=True))
+        return {self._known_as.get(own, own): result for own, result in zip(self.outputs, results, strict=True)}
 
     def __del__(self) -> None:
         if owner := getattr(self, "_child", None):

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import ValueInfoProto
 
-from graphlathe.errors import InvalidOption, unknown_name
+from graphlathe.errors import CannotConvert, InvalidOption, unknown_name
 from graphlathe.ir import Graph, Node, Value, dtypes, order
 from graphlathe.ops.traits import COMPARISON, MOVEMENT, SELECTS, SHAPE_ONLY
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
 from graphlathe.transforms.contract import Contract
+from graphlathe.transforms.ranges import range_of
 from graphlathe.transforms.selection import wildcard
 
 CHANGE_TYPES = "change_io_types"
@@ -47,6 +48,17 @@ def new_types(graph: Graph, wishes: Mapping[str, str]) -> dict[str, tuple[int, i
     return {name: (old, new) for name, (old, new) in found.items() if old != new}
 
 
+def check_outputs_fit(graph: Graph, types: Mapping[str, tuple[int, int]]) -> None:
+    """Validation sees a few classes or places, but the graph may show that there are more than the new type holds."""
+    for endpoint in graph.outputs:
+        old, new = types.get(endpoint.name, (0, 0))
+        for number in (old in dtypes.INTEGERS and range_of(endpoint.value)) or ():
+            if not dtypes.holds_up_to(new, number):
+                raise CannotConvert(
+                    f"io_types: the output {endpoint.name!r} can reach {number}, which {dtypes.NAMES[new]} cannot hold"
+                )
+
+
 def _kind(dtype: int) -> str:
     is_float = dtype in (*dtypes.FLOATS, dtypes.BFLOAT16)
     return "float" if is_float else "integer" if dtype in dtypes.INTEGERS else dtypes.NAMES.get(dtype, "")
@@ -54,6 +66,7 @@ def _kind(dtype: int) -> str:
 
 def change_types(graph: Graph, context: Context, wishes: Mapping[str, str], contract: Contract) -> None:
     contract.types = types = new_types(graph, wishes)
+    check_outputs_fit(graph, types)
     build = Builder(graph, context)
     if graph.opset < _BFLOAT16_OPSET and any(new == dtypes.BFLOAT16 for _, new in types.values()):
         raise InvalidOption(f"io_types: opset {graph.opset} has no bfloat16; add opset={_BFLOAT16_OPSET}")

@@ -1,13 +1,11 @@
 """Making a result look like its original, so that both take the same inputs and give the same outputs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from graphlathe.ir import Array, dtypes
-from graphlathe.runtime import Feed, Session
+from graphlathe.runtime import Feed
 from graphlathe.transforms.contract import Batch, Contract
 
 Run = Callable[[Feed], Feed]
@@ -46,6 +44,19 @@ class Retyped(Adapter):
 
     def from_model(self, values: Feed) -> Feed:
         return values | {name: _as(values[name], old) for name, (old, _) in self.types.items() if name in values}
+
+    def complaint(self, feed: Feed) -> str | None:
+        """The first number that its input's new type cannot hold. A float may be rounded, but must not overflow."""
+        for name in (name for name in feed if name in self.types):
+            old, new = self.types[name]
+            given, kept = np.asarray(feed[name]), _as(feed[name], new)
+            if old not in dtypes.INTEGERS and kept.dtype.kind == "f":
+                is_lost = np.isfinite(given) & ~np.isfinite(kept)
+            else:
+                is_lost = (_as(kept, old) != given) | ((kept < 0) != (given < 0))
+            if is_lost.any():
+                return f"the input {name!r} has the value {given[is_lost][0]!s}, which {dtypes.NAMES[new]} cannot hold"
+        return None
 
 
 def _as(array: Array, dtype: int) -> Array:
@@ -93,20 +104,3 @@ class Rebatched(Adapter):
 def adapters_for(contract: Contract, feeds: Sequence[Feed]) -> list[Adapter]:
     rows = [Rebatched(contract.batch, feeds)] if contract.batch else []
     return [*rows, Retyped(contract.types), Renamed(contract.names)]
-
-
-class AdaptedSession(Session):
-    def __init__(self, adapters: Sequence[Adapter], *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._adapters = adapters
-
-    def adapted(self, values: Feed) -> Feed:
-        for adapter in self._adapters:
-            values = adapter.to_model(values)
-        return values
-
-    def run(self, values: Feed) -> dict[str, Any]:
-        run: Run = super().run
-        for adapter in reversed(self._adapters):
-            run = partial(adapter.run, inner=run)
-        return run(values)

@@ -1,15 +1,15 @@
-"""Comparing two results."""
+"""Comparing two results element by element."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from graphlathe.ir import Array, Model, dtypes
-from graphlathe.options import Options
-from graphlathe.report import OutputComparison
+from graphlathe.ir import Array, Graph, Model, Value, dtypes
+from graphlathe.ops.traits import SHAPE_ONLY
+from graphlathe.report import INFINITE, OutputComparison
 
 _RELATIVE = {dtypes.DOUBLE: 1e-9, dtypes.FLOAT: 2e-4, dtypes.FLOAT16: 1e-2, dtypes.BFLOAT16: 5e-2}
 _SCALE_SAMPLE = 4096
@@ -21,14 +21,11 @@ class Tolerance:
     rtol: float | None
     atol: float | None
     coarsest: float
-    """The relative tolerance of the least precise type that the model computes in."""
+    """The relative tolerance of the least precise type that computes the value."""
     slack: float = 1
 
-    @classmethod
-    def of(cls, model: Model, options: Options, also: Iterable[int] = ()) -> "Tolerance":
-        computed = {v.dtype for graph in model.graphs() for v in graph.values() if v.producer and not v.const}
-        computed.update(also)
-        return cls(options.rtol, options.atol, max((_RELATIVE.get(dtype, 0) for dtype in computed), default=0))
+    def with_types(self, types: Iterable[int]) -> "Tolerance":
+        return replace(self, coarsest=max([self.coarsest, *(_RELATIVE.get(dtype, 0) for dtype in types)]))
 
     def widened(self, slack: float) -> "Tolerance":
         return replace(self, slack=slack)
@@ -37,6 +34,32 @@ class Tolerance:
         """rtol and atol. An element may be off by rtol times the sum of its own size and the output's typical size."""
         rtol = max(_RELATIVE[dtypes.from_numpy(want.dtype)], self.coarsest) if self.rtol is None else self.rtol
         return rtol * self.slack, (rtol * _typical_size(want) if self.atol is None else self.atol) * self.slack
+
+
+def coarsest_types(model: Model, rounded: Mapping[str, int] | None = None) -> dict[Value, int]:
+    """For each value of the main graph, the least precise float type that has a share in it.
+
+    `rounded` gives a type for each input whose numbers were rounded to it.
+    """
+    found: dict[Value, int] = {}
+    inner: dict[Graph, int] = {}
+
+    def coarsest(types: Iterable[int]) -> int:
+        return max(types, key=lambda dtype: _RELATIVE.get(dtype, 0), default=0)
+
+    def walk(graph: Graph) -> int:
+        if graph not in inner:
+            for node in graph.nodes:
+                within = map(walk, filter(None, (*node.bodies, model.callee(node))))
+                read = () if node.op in SHAPE_ONLY else (found.get(value, 0) for value in node.inputs)
+                earlier = coarsest([*within, *read])
+                found.update((v, coarsest([earlier, 0 if v.const else v.dtype])) for v in node.outputs if v)
+            inner[graph] = coarsest(found.get(endpoint.value, 0) for endpoint in graph.outputs)
+        return inner[graph]
+
+    found.update((value, (rounded or {}).get(value.name, 0)) for value in model.graph.inputs)
+    walk(model.graph)
+    return found
 
 
 def _typical_size(array: Array) -> float:
@@ -58,6 +81,8 @@ def leaves(result: Any) -> list[Array]:
     if isinstance(result, dict):
         return [np.array(list(result)), np.array(list(result.values()), np.float32)]
     if isinstance(result, list):
+        if result and all(isinstance(row, dict) and list(row) == list(result[0]) for row in result):
+            return [np.array(list(result[0])), np.array([list(row.values()) for row in result], np.float32)]
         return [leaf for item in result for leaf in leaves(item)]
     return [] if result is None else [np.asarray(result)]
 
@@ -67,42 +92,61 @@ def is_informative(results: list[Any]) -> bool:
     return any(leaf.size and (leaf.dtype.kind != "f" or not np.isnan(leaf).all()) for leaf in leaves(results))
 
 
-def compare(name: str, want: Any, got: Any, tolerance: Tolerance) -> OutputComparison:
-    result = OutputComparison(name=name, max_abs_error=0, max_rel_error=0, rtol=0, atol=0)
+def misfit(want: Any, got: Any) -> str | None:
+    """Why two outputs cannot be close by any measure."""
     wanted, gotten = leaves(want), leaves(got)
     if len(wanted) != len(gotten):
-        result.mismatch = f"it has {len(gotten)} tensors instead of {len(wanted)}"
-    for a, b in zip(wanted, gotten, strict=False):
-        result.mismatch = result.mismatch or _compare_tensors(a, b, tolerance, result)
-    return result
+        return f"it has {len(gotten)} tensors instead of {len(wanted)}"
+    return next(filter(None, map(_misfit_of_tensors, wanted, gotten)), None)
 
 
-def _compare_tensors(want: Array, got: Array, tolerance: Tolerance, result: OutputComparison) -> str | None:
+def _misfit_of_tensors(want: Array, got: Array) -> str | None:
     if want.shape != got.shape:
         return f"its shape is {list(got.shape)} instead of {list(want.shape)}"
     if want.dtype.kind != got.dtype.kind or (want.dtype != got.dtype and want.dtype.kind != "U"):
         return f"its type is {got.dtype} instead of {want.dtype}"
-    if want.dtype.kind != "f":
-        wrong = np.count_nonzero(want != got)
-        return f"{wrong} of {want.size} elements differ" if wrong else None
-    result.rtol, result.atol = tolerance.bounds(want)
-    if np.array_equal(want, got):
-        return None
-    finite = np.isfinite(want) & np.isfinite(got)
-    if not finite.all():
-        if not np.array_equal(want[~finite], got[~finite], equal_nan=True):
+    if want.dtype.kind == "f":
+        is_odd = ~(np.isfinite(want) & np.isfinite(got))
+        if is_odd.any() and not np.array_equal(want[is_odd], got[is_odd], equal_nan=True):
             return "NaN or infinity is in other places"
+    return None
+
+
+def compare(name: str, want: Any, got: Any, tolerance: Tolerance) -> OutputComparison:
+    result = OutputComparison(name=name, max_abs_error=0, max_rel_error=0, rtol=0, atol=0, mismatch=misfit(want, got))
+    if result.mismatch:
+        result.max_abs_error = result.max_rel_error = INFINITE
+        return result
+    wanted = leaves(want)
+    if wrong := sum(_count_wrong(a, b, tolerance, result) for a, b in zip(wanted, leaves(got), strict=True)):
+        size = f", by up to {result.max_abs_error:.3g}" if wanted[-1].dtype.kind in "fiu" else ""
+        result.mismatch = f"{wrong} of {sum(array.size for array in wanted)} elements differ{size}"
+    return result
+
+
+def _count_wrong(want: Array, got: Array, tolerance: Tolerance, result: OutputComparison) -> int:
+    """Also notes the largest errors in the result."""
+    is_float = want.dtype.kind == "f"
+    if is_float:
+        result.rtol, result.atol = tolerance.bounds(want)
+    if np.array_equal(want, got):
+        return 0
+    wrong = np.count_nonzero(want != got)
+    if want.dtype.kind not in "fiu":
+        result.max_abs_error = result.max_rel_error = 1
+        return int(wrong)
+    if is_float and not (finite := np.isfinite(want)).all():
         want, got = want[finite], got[finite]
     with np.errstate(all="ignore"):
         wide = np.promote_types(want.dtype, np.float32)
         error, size = np.abs(np.subtract(want, got, dtype=wide)), np.abs(want, dtype=wide)
-        wrong = np.count_nonzero(error > result.atol + result.rtol * size)
-        relative = error / np.maximum(size, max(result.atol, float(np.finfo(wide).tiny)))
-    result.max_abs_error = max(result.max_abs_error, _largest(error))
+        relative = error / np.maximum(size, max(result.atol, float(np.finfo(wide).tiny)) if is_float else 1)
+        wrong = np.count_nonzero(error > result.atol + result.rtol * size) if is_float else wrong
+    result.max_abs_error = max(result.max_abs_error, _largest(error), 0 if is_float else 1)
     result.max_rel_error = max(result.max_rel_error, _largest(relative))
-    return f"{wrong} of {want.size} elements differ, by up to {result.max_abs_error:.3g}" if wrong else None
+    return int(wrong)
 
 
 def _largest(errors: Array) -> float:
     largest = float(errors.max(initial=0))
-    return largest if math.isfinite(largest) else float(np.finfo(errors.dtype).max)  # JSON has no infinity
+    return largest if math.isfinite(largest) else INFINITE

@@ -5,6 +5,8 @@ is run again with the original's decisions fed in. It is right if the floats tha
 agree, and its outputs.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,9 @@ from onnx import helper
 from graphlathe.analysis.sensitivity import is_step
 from graphlathe.ir import Model, Node, dtypes
 from graphlathe.ops.traits import DECISION
-from graphlathe.report import OutputComparison
-from graphlathe.runtime import Feed
-from graphlathe.validation.compare import Tolerance, compare, leaves
-from graphlathe.validation.runner import Runnable
+from graphlathe.validation.compare import compare, leaves
+from graphlathe.validation.judge import Judge
+from graphlathe.validation.runner import Runner, Trial, Values
 
 _FEW, _FEW_SHARE = 2, 0.01
 """Two ranks that swap are two elements."""
@@ -37,17 +38,11 @@ def has_many_differences(want: Any, got: Any) -> bool:
 
 
 def compare_past_decisions(
-    model: Model,
-    outputs: list[str],
-    original: Runnable,
-    result: Runnable,
-    feeds: list[Feed],
-    tolerance: Tolerance,
-    seed_by_name: bool,
-) -> tuple[list[list[OutputComparison]], list[Node]] | None:
-    """The comparisons of each run and the decisions that flipped, if near-ties explain every difference."""
+    model: Model, original: Runner, result: Runner, trials: Sequence[Trial], judge: Judge
+) -> tuple[list[tuple[Values, Values]], list[Node]] | None:
+    """Both models' results in each run, and the decisions that flipped, if near-ties explain every difference."""
     decisions = {node.outputs[-1].name: node for node in model.graph.nodes if is_decision(node)}
-    pinned = result.copy()
+    pinned = result.parts[0].copy()
     feeders: list[tuple[str, str]] = []
     matched: dict[str, Node] = {}
     for proto in pinned.graph.node:
@@ -59,17 +54,16 @@ def compare_past_decisions(
             pinned.graph.input.append(helper.make_tensor_value_info(name, node.outputs[-1].dtype, None))
     if not matched:
         return None
-    before = original.open(seed_by_name=seed_by_name, extra=[*outputs, *matched, *(old for old, _ in feeders)])
-    after = result.open(
-        seed_by_name=seed_by_name, extra=[*map(_own, matched), *(new for _, new in feeders)], proto=pinned
-    )
+    watched = [*original.extra, *matched, *(old for old, _ in feeders)]
+    before = replace(original, extra=watched, seeds_by_name=result.seeds_by_name).start()
+    extra = [*map(_own, matched), *(new for _, new in feeders)]
+    after = result.start(lambda part: part.open(seed_by_name=result.seeds_by_name, extra=extra, proto=pinned))
     runs, flipped = [], dict[Node, None]()
-    for feed in feeds:
-        want: dict[str, Any] = before.run(feed)
-        got = after.run(feed | {name: want[name] for name in matched})
-        runs.append([compare(name, want[name], got[name], tolerance) for name in outputs])
-        fed = [compare(old, want[old], got[new], tolerance) for old, new in feeders]
-        if any(comparison.mismatch for comparison in (*runs[-1], *fed)):
+    for trial in trials:
+        want = before(trial.feed)
+        runs.append((want, got := after(trial.feed | {name: want[name] for name in matched})))
+        fed = (compare(old, want[old], got[new], judge.tolerances[old]) for old, new in feeders)
+        if judge.mismatches(want, got) or any(comparison.mismatch for comparison in fed):
             return None
         if any(is_step(node) and _are_many(want[name], got[_own(name)]) for name, node in matched.items()):
             return None  # these values land on a step by design

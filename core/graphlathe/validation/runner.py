@@ -1,123 +1,117 @@
-"""A model file as validation gives it to onnxruntime."""
+"""The one way in which validation runs a model: with its seeds, its state, its parts and its adapters."""
 
-import zlib
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
-import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper
+from graphlathe.runtime import Feed, RunFailed, Session
+from graphlathe.validation.adapters import Adapter, Run
+from graphlathe.validation.runnable import Runnable
 
-from graphlathe.formats.skeleton import Skeleton, nodes_in
-from graphlathe.ir import dtypes
-from graphlathe.ops.traits import RANDOM
-from graphlathe.runtime import Feed, RunFailed, Session, Settings
-from graphlathe.validation.adapters import AdaptedSession, Adapter, Renamed
+Values = dict[str, Any]
+Open = Callable[[Runnable], Session]
 
-_LOOP_SECONDS = 60
-_MOST_COPIED_BYTES = 1 << 26
-"""Copying the weights of a larger model into onnxruntime's own layout takes longer than all runs."""
-_LARGEST_MESSAGE = 2**31 - 1
-_HANDED_OVER = dtypes.NATIVE | {0, dtypes.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
+MOST_STEPS = 3
+_VALUES_AT_ONCE = 400
 
 
-def shapes_of(feed: Feed) -> dict[str, list[int]]:
-    return {name: list(np.shape(array)) for name, array in feed.items()}
+class Steps(list[Any]):
+    """What one output of a stateful model gives, step by step."""
 
 
-class Runnable:
-    def __init__(self, skeleton: Skeleton, custom_op_library: Path | None = None) -> None:
-        self.path, folder = skeleton.path, skeleton.point_at_files()
-        self.proto, self.library = skeleton.proto, custom_op_library
-        self.size = self.path.stat().st_size + skeleton.data_bytes
-        self.is_large_single_file = not skeleton.data_bytes and _MOST_COPIED_BYTES < self.size < _LARGEST_MESSAGE
-        """If so, mapping its weights is far quicker than loading it, and onnxruntime is only stricter about them."""
-        self._settings = Settings(
-            data_folder=str(folder), custom_op_library=str(self.library.absolute()) if self.library else None
-        )
-        self.adapters: Sequence[Adapter] = ()
-        nodes = list(nodes_in(self.proto))
-        self.noise_sources = {node.output[0] for node in nodes if _draws_noise(node)}
-        self.is_random = any(node.op_type in RANDOM or node.op_type == "Dropout" for node in nodes)
-        """If so, a run depends on the runs before it, also where the model has its own seeds."""
-        self._seconds = _LOOP_SECONDS if any(node.op_type == "Loop" for node in nodes) else None
+@dataclass(frozen=True)
+class Trial:
+    """Inputs that the original accepts, and what it makes of them."""
 
-    def copy(self) -> ModelProto:
-        proto = ModelProto()
-        proto.CopyFrom(self.proto)
-        return proto
-
-    def open(
-        self,
-        *,
-        seed_by_name: bool = True,
-        extra: Sequence[str] = (),
-        proto: ModelProto | None = None,
-        optimize: bool = False,
-    ) -> Session:
-        """A fresh session that maps the weights where they lie, and also returns the `extra` values.
-
-        Random ops start over from fixed seeds.
-        """
-        proto = proto or self.copy()
-        for node in filter(_draws_noise, nodes_in(proto)) if self.noise_sources else ():
-            seed = zlib.crc32(node.output[0].encode()) % 2**20 if seed_by_name else 1
-            node.attribute.append(helper.make_attribute("seed", seed if node.op_type == "Dropout" else float(seed)))
-        outputs = {output.name for output in proto.graph.output}
-        for name in dict.fromkeys(extra):
-            if name not in outputs:
-                proto.graph.output.add(name=name)
-        renamed = _exchange_as_float(proto)
-        settings = self._as_a_user_has_them() if optimize else self._settings
-        return AdaptedSession(
-            [*self.adapters, Renamed(renamed)], proto.SerializeToString(), settings, self.size, self._seconds
-        )
-
-    def open_file(self, *, optimize: bool) -> Session:
-        """A session on the very file, by its path."""
-        settings = replace(self._as_a_user_has_them() if optimize else self._settings, data_folder=None)
-        return AdaptedSession(self.adapters, str(self.path), settings, self.size, self._seconds)
-
-    def open_for_timing(self, threads: int, profile_prefix: Path | None = None) -> Session:
-        proto, prefix = self.copy(), str(profile_prefix) if profile_prefix else None
-        adapters = [*self.adapters, Renamed(_exchange_as_float(proto))]
-        settings = replace(self._settings, optimize=True, prepack=True, threads=threads, profile_prefix=prefix)
-        return AdaptedSession(adapters, proto.SerializeToString(), settings, self.size)
-
-    def _as_a_user_has_them(self) -> Settings:
-        return replace(self._settings, optimize=True, prepack=self.size <= _MOST_COPIED_BYTES)
-
-    @property
-    def takes_plain_feeds(self) -> bool:
-        """Whether Python can exchange all its inputs and outputs with onnxruntime."""
-        graph = self.proto.graph
-        return all(info.type.tensor_type.elem_type in _HANDED_OVER for info in (*graph.input, *graph.output))
-
-    def load_complaint(self) -> str | None:
-        try:
-            self.open()
-        except RunFailed as error:
-            return f"does not load: {error}"
-        return None
+    feed: Feed
+    values: Values
+    origin: str | None = None
+    """The name of the sample, or None if the inputs were made up."""
+    steps: int = 1
 
 
-def _draws_noise(node: NodeProto) -> bool:
-    is_random = node.op_type in RANDOM or (node.op_type == "Dropout" and len(node.input) > 2)
-    return is_random and node.domain in ("", "ai.onnx") and all(a.name != "seed" for a in node.attribute)
+@dataclass(frozen=True)
+class Runner:
+    parts: Sequence[Runnable]
+    """They run in turn, each on the inputs and on what the earlier ones put out."""
+    adapters: Sequence[Adapter] = ()
+    """They give the parts the original's interface. The first is the outermost."""
+    feedback: Mapping[str, str] = field(default_factory=dict)
+    """For the input of each state, the output that it gets on the next step."""
+    extra: Sequence[str] = ()
+    """Inner values to return besides the outputs."""
+    seeds_by_name: bool = True
+    """If not, all random ops share one seed."""
 
+    def as_written(self, part: Runnable) -> Session:
+        return part.open(seed_by_name=self.seeds_by_name, extra=self.extra)
 
-def _exchange_as_float(proto: ModelProto) -> dict[str, str]:
-    """Wrap inputs and outputs of types that Python cannot exchange with onnxruntime, such as bfloat16, in Casts."""
-    graph, renamed = proto.graph, {}
-    weights = {tensor.name for tensor in graph.initializer}
-    for is_input, infos in ((True, graph.input), (False, graph.output)):
-        for info in infos:
-            tensor = info.type.tensor_type
-            if tensor.elem_type in _HANDED_OVER or (is_input and info.name in weights):
-                continue
-            inner, outer = info.name, f"{info.name} as float"
-            if inner not in renamed:
-                ends = ([outer], [inner]) if is_input else ([inner], [outer])
-                graph.node.append(helper.make_node("Cast", *ends, to=tensor.elem_type if is_input else dtypes.FLOAT))
-            info.name, tensor.elem_type, renamed[inner] = outer, dtypes.FLOAT, outer
-    return renamed
+    def as_deployed(self, part: Runnable) -> Session:
+        """With the runtime's optimizer on, and from the very file where that can be seeded and fed."""
+        may_use_file = not (part.is_large_single_file or self.extra)
+        session = part.open_file(optimize=True) if may_use_file else None
+        if session is None or part.noise_sources or not part.takes_plain_feeds:
+            session = part.open(seed_by_name=self.seeds_by_name, extra=self.extra, optimize=True)
+        return session
+
+    def start(self, open_part: Open | None = None) -> Run:
+        """Loads the parts. Random ops start over from their seeds."""
+        sessions = list(map(open_part or self.as_written, self.parts))
+
+        def run_in_turn(feed: Feed) -> Values:
+            results: Values = {}
+            for session in sessions:
+                results |= session.run(feed | results)
+            return results
+
+        run: Run = run_in_turn
+        for adapter in reversed(self.adapters):
+            run = partial(adapter.run, inner=run)
+        return run
+
+    def run(self, trials: Sequence[Trial], open_part: Open | None = None) -> list[Values]:
+        run = self.start(open_part)
+        return [self._over_steps(run, trial) for trial in trials]
+
+    def _over_steps(self, run: Run, trial: Trial) -> Values:
+        steps = [run(trial.feed)]
+        while len(steps) < trial.steps:
+            steps.append(run(self._next_feed(trial, steps[-1])))
+        return {name: Steps(step[name] for step in steps) for name in steps[0]} if self.feedback else steps[0]
+
+    def _next_feed(self, trial: Trial, results: Values) -> Feed:
+        return trial.feed | {state: results[output] for state, output in self.feedback.items()}
+
+    def possible_steps(self, trials: Sequence[Trial]) -> list[int]:
+        """A later step may fail, as when a cache outgrows its mask."""
+        run, counts = self.start(), []
+        for trial in trials:
+            count, results = 1, trial.values
+            with suppress(RunFailed):
+                while count < MOST_STEPS:
+                    results = run(self._next_feed(trial, results))
+                    count += 1
+            counts.append(count)
+        return counts
+
+    def feeds(self, trial: Trial) -> list[Feed]:
+        """What the first part itself takes at each step, if the state is the original's."""
+        earlier = ({name: trial.values[name][n] for name in self.feedback.values()} for n in range(trial.steps - 1))
+        return [self.adapted(feed) for feed in (trial.feed, *(self._next_feed(trial, step) for step in earlier))]
+
+    def adapted(self, feed: Feed) -> Feed:
+        for adapter in self.adapters:
+            feed = adapter.to_model(feed)
+        return feed
+
+    def observe(self, names: Sequence[str], feeds: Sequence[Feed]) -> Iterator[Values]:
+        """Some inner values on one of `feeds`, until all have been given on all. That bounds the memory."""
+        [model] = self.parts
+        for start in range(0, len(names), _VALUES_AT_ONCE):
+            group = names[start : start + _VALUES_AT_ONCE]
+            session = model.open(seed_by_name=self.seeds_by_name, extra=group)
+            for feed in feeds:
+                values = feed | session.run(feed)
+                yield {name: values[name] for name in group}

@@ -4,11 +4,11 @@ import itertools
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from graphlathe.errors import InvalidOption
 from graphlathe.ir import Model
 from graphlathe.options import Options
 from graphlathe.runtime import Feed, RunFailed
@@ -19,19 +19,12 @@ from graphlathe.transforms.selection import matches_any
 from graphlathe.validation.adapters import Retyped
 from graphlathe.validation.compare import is_informative
 from graphlathe.validation.guesses import LOUDNESSES, STYLES, CannotGuess, Guesser, Style
-from graphlathe.validation.runner import Runnable
+from graphlathe.validation.runnable import Runnable
+from graphlathe.validation.runner import Trial
 
 _MOST_REJECTIONS = 100
 _MOST_WASTED_SECONDS = 100
 _BRANCH_ATTEMPTS = 6
-
-
-@dataclass
-class Trial:
-    feed: Feed
-    values: dict[str, Any]
-    """The original's, by name."""
-    origin: str | None = None
 
 
 class Search:
@@ -51,17 +44,16 @@ class Search:
         self._wasted_seconds = 0.0
         self._styles = list(STYLES)
         wishes = {key: name for key, name in options.io_types.items() if matches_any(key, interface_names(model.graph))}
-        self._rounding = Retyped(new_types(model.graph, wishes))
-        """Both models get numbers that the result's input types hold."""
+        self._retyped = Retyped(new_types(model.graph, wishes))
 
     def run(self, samples: Sequence[tuple[str, Feed]], limits: Limits) -> None:
         for origin, sample in samples:
-            if self._try(sample):
-                self.trials[-1].origin = origin
-            else:
+            if complaint := self._retyped.complaint(sample):
+                raise InvalidOption(f"io_types: in the sample {origin!r}, {complaint}")
+            if not self._try(sample, origin=origin):
                 self.notes.append(f"the sample {origin!r} was left out: {self.rejections[-1]}")
         try:
-            if self.options.test_shapes or not samples:
+            if self.options.makes_up_inputs or not samples:
                 self._guess(Guesser(self.model, self.options.seed, limits))
         except CannotGuess as error:
             self.rejections.append(str(error))
@@ -122,9 +114,11 @@ class Search:
                 return True
         return False
 
-    def _try(self, feed: Feed, *, must_be_new: bool = False) -> bool:
+    def _try(self, feed: Feed, *, origin: str | None = None, must_be_new: bool = False) -> bool:
         """With `must_be_new`, a run only counts if it takes a new branch or wakes a detector."""
-        start, feed = time.monotonic(), self._rounding.from_model(self._rounding.to_model(feed))
+        start = time.monotonic()
+        if origin is None:  # both models get numbers that the result's input types hold
+            feed = self._retyped.from_model(self._retyped.to_model(feed))
         try:
             results = self.session.run(feed)
         except RunFailed as error:
@@ -141,5 +135,5 @@ class Search:
         self.idle = idle
         for node, side in sides.items():
             self.branches[node].add(side)
-        self.trials.append(Trial(feed, {name: results[name] for name in self.recorded}))
+        self.trials.append(Trial(feed, {name: results[name] for name in self.recorded}, origin))
         return True

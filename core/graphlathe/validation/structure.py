@@ -7,7 +7,7 @@ from graphlathe.formats.skeleton import refer, tensors_in
 from graphlathe.ir import Model
 from graphlathe.ir.declarations import declared_shape
 from graphlathe.transforms.contract import Contract
-from graphlathe.validation.runner import Runnable
+from graphlathe.validation.runnable import Runnable
 
 
 def checker_complaint(model: Runnable, full_check: bool) -> str | None:

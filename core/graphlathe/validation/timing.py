@@ -5,6 +5,7 @@ import platform
 import re
 import statistics
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -14,7 +15,8 @@ import psutil
 from graphlathe.ir import Scratch
 from graphlathe.report import OpTime, Speed
 from graphlathe.runtime import Feed, Session
-from graphlathe.validation.runner import Runnable, shapes_of
+from graphlathe.validation.runnable import shapes_of
+from graphlathe.validation.runner import Runner
 
 _SECONDS, _LEAST_ROUNDS, _PROFILED_RUNS = 2.0, 9, 2
 _SESSION_NOISE = 0.02
@@ -22,10 +24,10 @@ _SESSION_NOISE = 0.02
 _BUSY_CPUS = 0.5
 
 
-def race(before: Session, after: Session, feed: Feed, threads: int) -> Speed:
+def _race(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) -> Speed:
     """Runs them in turn after a warm-up. The range holds the median ratio with 95% confidence."""
     start, busy = time.perf_counter(), _busy_seconds()
-    rounds, own_seconds = before.race(after, feed, _SECONDS, _LEAST_ROUNDS)
+    rounds, own_seconds = sessions[0].race(sessions[1], feeds, _SECONDS, _LEAST_ROUNDS)
     elapsed = time.perf_counter() - start
     others = (_busy_seconds() - busy - own_seconds) / elapsed
     ratios = sorted(first / second for first, second in rounds)
@@ -42,18 +44,24 @@ def race(before: Session, after: Session, feed: Feed, threads: int) -> Speed:
         verdict=verdict,
         threads=threads,
         cpu=_cpu_name(),
-        shapes=shapes_of(feed),
+        shapes=shapes_of(feeds[0]),
         warning=f"other work kept {max(others, 0):.1f} CPUs busy meanwhile, so these times are less sure"
         if is_disturbed
         else None,
     )
 
 
-def measure(before: Runnable, after: Runnable, feed: Feed, threads: int, scratch: Scratch) -> Speed:
+def race(before: Runner, after: Runner, feed: Feed, threads: int) -> Speed:
+    sessions = [runner.parts[0].open_for_timing(threads) for runner in (before, after)]
+    return _race(sessions, [before.adapted(feed), after.adapted(feed)], threads)
+
+
+def measure(before: Runner, after: Runner, feed: Feed, threads: int, scratch: Scratch) -> Speed:
     """A race, and the time by op type. The types are those that onnxruntime runs after its own optimizer."""
-    sessions = [model.open_for_timing(threads, scratch.new_file()) for model in (before, after)]
-    old, new = (session.profile(feed, _PROFILED_RUNS) for session in sessions)
-    speed = race(sessions[0], sessions[1], feed, threads)
+    sessions = [runner.parts[0].open_for_timing(threads, scratch.new_file()) for runner in (before, after)]
+    feeds = [before.adapted(feed), after.adapted(feed)]
+    old, new = (session.profile(own, _PROFILED_RUNS) for session, own in zip(sessions, feeds, strict=True))
+    speed = _race(sessions, feeds, threads)
     ops = sorted(old | new, key=lambda op: -max(old.get(op, 0), new.get(op, 0)))
     speed.op_types = {op: OpTime(before_ms=old.get(op, 0), after_ms=new.get(op, 0)) for op in ops}
     return speed

@@ -1,30 +1,29 @@
 """Holding results against the original."""
 
-import math
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from graphlathe.formats.skeleton import scan
 from graphlathe.ir import Model, dtypes
 from graphlathe.options import Options
-from graphlathe.report import OutputComparison, Validation, ValidationRun
-from graphlathe.runtime import Feed, RunFailed, Session
+from graphlathe.report import OutputComparison, OutputError, Validation, ValidationRun
+from graphlathe.runtime import Feed, RunFailed
 from graphlathe.task import Limits
 from graphlathe.transforms.contract import Contract
 from graphlathe.validation.adapters import adapters_for
-from graphlathe.validation.compare import Tolerance, compare
-from graphlathe.validation.deployment import Deployment, run_files
-from graphlathe.validation.errors import relative_error
+from graphlathe.validation.budgets import Budget, Gauge, budgets_named
+from graphlathe.validation.compare import Tolerance, coarsest_types, compare
+from graphlathe.validation.deployment import Deployment
+from graphlathe.validation.judge import Judge, overrun, worst_mismatches
 from graphlathe.validation.near_ties import compare_past_decisions, has_many_differences, is_decision
-from graphlathe.validation.runner import Runnable, shapes_of
+from graphlathe.validation.runnable import Runnable, shapes_of
+from graphlathe.validation.runner import Runner, Trial, Values
 from graphlathe.validation.samples import contradicted_dim_name
-from graphlathe.validation.search import Search, Trial
+from graphlathe.validation.search import Search
 from graphlathe.validation.structure import checker_complaint, interface_complaint
-
-_STEPS = 3
 
 
 class Validator:
@@ -42,20 +41,21 @@ class Validator:
 
         `feedback` maps the input of each state to the output that it gets on the next step.
         """
-        self.feedback, self.samples, self.limits = feedback, samples, limits
-        self.original, self.model, self.target, self.options = original, model, target, options
+        self.samples, self.limits, self.model, self.target, self.options = samples, limits, model, target, options
         self.outputs = list(dict.fromkeys(endpoint.name for endpoint in target.graph.outputs))
         own_inputs = {value.name for value in model.graph.inputs}
         self.cut_inputs = [value.name for value in target.graph.inputs if value.name not in own_inputs]
+        self.original = Runner([original], feedback=feedback, extra=[*self.outputs, *self.cut_inputs])
+        self.named_budgets = budgets_named(options.metric, target.graph, options.max_error)
         self.contradicted_dim_name = contradicted_dim_name(
             [*(shapes_of(feed) for _, feed in samples), *options.test_shapes], model
         )
-        self.tolerance = Tolerance.of(model, options)
         self.trials: list[Trial] = []
         self.notes: list[str] = []
         self.obstacle: str | None = None
         """Why nothing can be compared, and what to send."""
         self.original_loads = False
+        self._gauges: dict[tuple[str, bool], Gauge] = {}
         try:
             search = Search(original, model, options, self.outputs, self.cut_inputs)
         except RunFailed as error:
@@ -67,210 +67,201 @@ class Validator:
         self.original_loads = True
         search.run(samples, limits)
         self.trials, self.notes = search.trials, search.notes
-        self.steps = [len(_steps(search.session, trial.feed, feedback)) if feedback else 1 for trial in self.trials]
-        if feedback and self.trials:
-            self.notes.append(f"the state was fed back, over {' or '.join(map(str, sorted(set(self.steps))))} steps")
         if not self.trials:
             tried = "the samples" if samples else "any inputs that were made up"
             advice = "send `samples` (.npz files of inputs that it accepts) or `test_shapes`"
             self.obstacle = f"the original gave no usable result on {tried} ({search.rejections[0]}); {advice}"
+        elif feedback:
+            counts = self.original.possible_steps(self.trials)
+            self.trials = [replace(trial, steps=count) for trial, count in zip(self.trials, counts, strict=True)]
+            self.notes.append(f"the state was fed back, over {' or '.join(map(str, sorted(set(counts))))} steps")
+        # A random op's noise depends on the runs before, and the search has made more than it kept.
+        is_stale = self.trials and (feedback or original.is_random)
+        self.trials = self._recorded(self.original) if is_stale else list(map(self._with_cut_inputs, self.trials))
+
+    def _recorded(self, original: Runner) -> list[Trial]:
+        runs = zip(self.trials, original.run(self.trials), strict=True)
+        return [self._with_cut_inputs(replace(trial, values=values)) for trial, values in runs]
+
+    def _with_cut_inputs(self, trial: Trial) -> Trial:
+        """A cut model takes the original's inner values."""
+        return replace(trial, feed=trial.feed | {name: trial.values[name] for name in self.cut_inputs})
+
+    @cached_property
+    def _trials_with_one_seed(self) -> list[Trial]:
+        return self._recorded(replace(self.original, seeds_by_name=False))
+
+    def trials_for(self, result: Runner) -> list[Trial]:
+        return self.trials if result.seeds_by_name else self._trials_with_one_seed
 
     @cached_property
     def typical_feed(self) -> Feed:
         if self.cut_inputs or self.trials[0].origin or self.options.test_shapes:
-            return self.feed_of(self.trials[0])
-        search = Search(self.original, self.model, self.options.model_copy(update={"runs": 1}), self.outputs, [])
+            return self.trials[0].feed
+        options = self.options.model_copy(update={"runs": 1})
+        search = Search(self.original.parts[0], self.model, options, self.outputs, [])
         search.run((), self.limits)
         return search.typical_feed(self.limits)
 
-    def feed_of(self, trial: Trial) -> Feed:
-        """What a result takes, which for a cut are the original's inner values."""
-        return trial.feed | {name: trial.values[name] for name in self.cut_inputs}
+    def runner(self, paths: Sequence[Path], contract: Contract) -> Runner:
+        """A result's files, behind adapters that give them the original's interface."""
+        return self.runner_of([Runnable(scan(path), self.original.parts[0].library) for path in paths], contract)
 
-    def as_result(self, path: Path, contract: Contract) -> Runnable:
-        """The file behind adapters that give it the original's interface."""
-        result = Runnable(scan(path), self.original.library)
-        result.adapters = adapters_for(contract, list(map(self.feed_of, self.trials)))
-        return result
+    def runner_of(self, parts: Sequence[Runnable], contract: Contract) -> Runner:
+        # Inlining renames random ops. All of them then share one seed, which is a weaker test but a fair one.
+        has_same_names = all(part.noise_sources <= self.original.parts[0].noise_sources for part in parts)
+        adapters = adapters_for(contract, [trial.feed for trial in self.trials])
+        return Runner(parts, adapters, self.original.feedback, seeds_by_name=has_same_names or not self.trials)
 
-    def as_probed(self, path: Path, contract: Contract, trials: Iterable[Trial]) -> tuple[Runnable, list[Feed]]:
-        """The file as it is, and feeds that it takes. Its inner values cannot be adapted."""
-        feeds = list(map(self.feed_of, trials))
-        for adapter in adapters_for(contract, feeds):
-            feeds = list(map(adapter.to_model, feeds))
-        return Runnable(scan(path), self.original.library), feeds
+    def tolerances(self, models: Sequence[Model], rounded: Mapping[str, int] | None = None) -> dict[str, Tolerance]:
+        """By name, for outputs and inner values, from the types that compute each in any of the models."""
+        plain = Tolerance(self.options.rtol, self.options.atol, 0)
+        tolerances: dict[str, Tolerance] = defaultdict(lambda: plain)
+        for model in models:
+            types = coarsest_types(model, rounded)
+            named = [(value.name, value) for value in model.graph.values()]
+            for name, value in (*named, *((endpoint.name, endpoint.value) for endpoint in model.graph.outputs)):
+                tolerances[name] = tolerances[name].with_types([types.get(value, 0)])
+        return tolerances
 
-    def check(
-        self, results: list[Runnable], contract: Contract, *, are_parts: bool, is_delivered: bool = True
-    ) -> Validation:
-        """Parts run in turn, each on the inputs and what the earlier ones put out.
+    def strict_judge(self, tolerances: Mapping[str, Tolerance], others: Budget | None = None) -> Judge:
+        """The outputs that `metric` names have their budgets. The others are judged element by element, and by this
+        budget too."""
+        strict = [name for name in self.outputs if name not in self.named_budgets]
+        return Judge(tolerances, strict, dict.fromkeys(self.outputs if others else (), others) | self.named_budgets)  # type: ignore[arg-type]
 
-        Files that the user gets are also opened as the user will open them.
-        """
-        narrowest = [new for _, new in contract.types.values()] + [dtypes.FLOAT16] * contract.computes_in_half
-        self.tolerance = Tolerance.of(self.model, self.options, narrowest)
-        if complaint := self._structural_complaint(results, are_parts, contract):
+    def lossy_judge(self, tolerances: Mapping[str, Tolerance], held_out: Sequence[int] = ()) -> Judge:
+        """A state that is fed back shows in the other outputs of later steps, so it needs no budget of its own."""
+        budgets = dict.fromkeys(self.outputs, Budget(None, self.options.max_error))
+        states: Collection[str] = self.original.feedback.values()
+        is_judged = (self.named_budgets.get(name, Budget()).measure != "ignore" for name in budgets.keys() - states)
+        if any(is_judged) and any(trial.steps > 1 for trial in self.trials):
+            budgets |= dict.fromkeys(states, Budget("ignore"))
+        return Judge(tolerances, (), budgets | self.named_budgets, held_out)
+
+    def judge_for(self, contract: Contract) -> Judge:
+        """What the options and the contract ask of a result."""
+        options, narrowed = self.options, {name: new for name, (_, new) in contract.types.items()}
+        # Made-up inputs fit their new types exactly, so only a sample can have been rounded.
+        tolerances = self.tolerances([self.model], narrowed if self.samples else None)
+        for name in list(tolerances) if narrowed or contract.computes_in_half else ():
+            types = [narrowed.get(name, 0), *[dtypes.FLOAT16] * contract.computes_in_half]
+            tolerances[name] = tolerances[name].with_types(types)
+        if contract.max_error is not None or (contract.computes_in_half and options.has_budgets):
+            return self.lossy_judge(tolerances, contract.held_out)
+        if options.is_lossy and not contract.precision:  # the step before the lossy one must be as good as any
+            ignored = [name for name, budget in self.named_budgets.items() if budget.measure == "ignore"]
+            return Judge(tolerances, [name for name in self.outputs if name not in ignored])
+        # A form sends every default along, so without a precision only another number asks for anything.
+        is_limited = "max_error" in (options.model_fields_set if contract.precision else options.asked)
+        return self.strict_judge(
+            tolerances, Budget(None, options.max_error) if is_limited else Budget() if contract.precision else None
+        )
+
+    def check(self, result: Runner, contract: Contract, *, are_parts: bool, is_delivered: bool = True) -> Validation:
+        """Files that the user gets are also opened as the user will open them."""
+        if complaint := self._structural_complaint(result.parts, are_parts, contract):
             return Validation(status="failed", reason=f"the result is malformed: {complaint}")
         if self.obstacle:
-            for result in results if self.original_loads else ():
-                if complaint := result.load_complaint():
+            for part in result.parts if self.original_loads else ():
+                if complaint := part.load_complaint():
                     return Validation(status="failed", reason=f"the result {complaint}")
-            if is_delivered and self.original_loads and (complaint := self._deployment.complaint(results, [], [])):
+            if is_delivered and self.original_loads and (complaint := self._deployment(None).complaint(result, [], [])):
                 return Validation(status="failed", reason=complaint)
             return Validation(status="unverified", reason=self.obstacle)
-        if contract.max_error is not None:
-            return self.check_error(results, contract, contract.max_error)
-        return self.check_elements(results, contract, is_delivered=is_delivered)
+        validation = self.compare(result, self.judge_for(contract), as_deployed=is_delivered)
+        if contract.batch:
+            note = "the result ran on the rows of several runs at once, and each was held against its own"
+            validation.assumptions.append(note)
+        return validation
 
-    def check_error(self, results: list[Runnable], contract: Contract, budget: float) -> Validation:
-        feeds, wanted = list(map(self.feed_of, self.trials)), [trial.values for trial in self.trials]
+    def compare(self, result: Runner, judge: Judge, *, as_deployed: bool) -> Validation:
+        """Tolerances hold for the model as it is written. Budgets alone hold with the runtime's optimizer on, since
+        only then does it run its integer kernels."""
+        trials, notes = self.trials_for(result), list(self.notes)
         try:
-            gotten = run_files(results, feeds)
-        except RunFailed as failure:
-            return Validation(status="failed", reason=f"the result does not run: {failure}")
-        error = self.error(gotten, contract.held_out)
-        _record(contract, error)
-        runs = list(map(self._compare, wanted, gotten))
-        for comparison in (comparison for run in runs for comparison in run if error <= budget):
-            comparison.mismatch = None
-        reason = None if error <= budget else f"an output is off by {error:.3g}, which is over max_error={budget:g}"
-        return self._validation(reason, list(self.notes), feeds, runs)
-
-    def error(self, gotten: list[dict[str, Any]], held_out: Sequence[int]) -> float:
-        """The larger of the errors on all runs and on those held out."""
-        groups = filter(None, (range(len(gotten)), held_out))
-        return max(
-            relative_error([self.trials[i].values for i in runs], [gotten[i] for i in runs], self.outputs)
-            for runs in groups
-        )
-
-    def check_elements(self, results: list[Runnable], contract: Contract, *, is_delivered: bool) -> Validation:
-        # Inlining renames random ops. All of them then share one seed, which is a weaker test but a fair one.
-        seed_by_name = all(result.noise_sources <= self.original.noise_sources for result in results)
-        expected = (
-            self._expected(seed_by_name)
-            if self.original.is_random or self.feedback
-            else [t.values for t in self.trials]
-        )
-        feeds = [
-            t.feed | {name: want[name] for name in self.cut_inputs}
-            for t, want in zip(self.trials, expected, strict=True)
-        ]
-        notes = list(self.notes)
-        try:
-            if self.feedback:
-                gotten = self._run_steps(results[0].open(seed_by_name=seed_by_name))
-            else:
-                gotten = _run_in_turn(results, feeds, seed_by_name)
-            runs = list(map(self._compare, expected, gotten))
-            mismatch = next((comparison for run in runs for comparison in run if comparison.mismatch), None)
-            if (
-                mismatch
-                and len(results) == 1
-                and not self.feedback
-                and not any(
-                    has_many_differences(a[n], b[n])
-                    for a, b in zip(expected, gotten, strict=True)
-                    for n in self.outputs
-                )
-                and (excused := self._excuse(results[0], feeds, seed_by_name, notes))
-            ):
-                runs, mismatch = excused, None
+            gotten = result.run(trials, result.as_deployed if as_deployed and not judge.strict else None)
         except RunFailed as error:
             return Validation(status="failed", reason=f"the result does not run: {error}")
-        if is_delivered and not mismatch and (complaint := self._deployment.complaint(results, feeds, gotten)):
-            return Validation(status="failed", reason=complaint)
-        if mismatch and self._is_erratic:
+        runs = [self._comparisons(trial.values, got, judge) for trial, got in zip(trials, gotten, strict=True)]
+        if any(comparison.mismatch for run in runs for comparison in run):
+            runs = self._past_near_ties(result, judge, gotten, notes) or runs
+        errors = self.errors(result, gotten, judge, with_summaries=True)
+        reasons = worst_mismatches(comparison for run in runs for comparison in run)
+        reasons += [overrun(error) for error in errors if error.is_over]
+        if reasons and self._is_erratic:
             return Validation(status="unverified", reason="two runs of the original on the same inputs differ")
-        if contract.batch:
-            notes.append("the result ran on the rows of several runs at once, and each was held against its own")
-        if self.original.noise_sources:
+        if as_deployed and judge.strict and not reasons:
+            complaint = self._deployment(judge).complaint(result, trials, gotten)
+            reasons += [complaint] if complaint else []
+        if self.original.parts[0].noise_sources:
             notes.append("random ops were given the same noise in both models")
-        if contract.precision and not self.feedback:
-            _record(contract, relative_error(expected, gotten, self.outputs))
-        reason = f"output {mismatch.name!r} differs: {mismatch.mismatch}" if mismatch else None
-        return self._validation(reason, notes, feeds, runs)
-
-    def _validation(
-        self, reason: str | None, notes: list[str], feeds: list[Feed], runs: list[list[OutputComparison]]
-    ) -> Validation:
+        over = {error.output: "it is over its budget" for error in errors if error.is_over}
+        for comparison in (comparison for run in runs for comparison in run if comparison.max_abs_error):
+            comparison.mismatch = comparison.mismatch or over.get(comparison.name)
         fed = {value.name for value in self.target.graph.inputs}
         listed = [
-            ValidationRun(
-                origin=trial.origin, shapes=shapes_of({n: a for n, a in feed.items() if n in fed}), outputs=run
-            )
-            for trial, feed, run in zip(self.trials, feeds, runs, strict=True)
+            ValidationRun(origin=t.origin, shapes=shapes_of({n: a for n, a in t.feed.items() if n in fed}), outputs=run)
+            for t, run in zip(trials, runs, strict=True)
         ]
-        return Validation(status="failed" if reason else "passed", reason=reason, assumptions=notes, runs=listed)
+        status, reason = ("failed", "; ".join(reasons)) if reasons else ("passed", None)
+        return Validation(status=status, reason=reason, assumptions=notes, runs=listed, errors=errors)  # type: ignore[arg-type]
 
-    @property
-    def _deployment(self) -> Deployment:
-        tolerance = None if self.original.is_random or self.feedback else self.tolerance
-        has_decisions = any(is_decision(node) or node.bodies for graph in self.model.graphs() for node in graph.nodes)
-        return Deployment(self.original, self.trials, self.outputs, tolerance, has_decisions)
+    def errors(
+        self, result: Runner, gotten: Sequence[Values], judge: Judge, *, with_summaries: bool = False
+    ) -> list[OutputError]:
+        errors = []
+        for name, budget in judge.budgets.items():
+            gauge, values = self._gauge(name, result), [got[name] for got in gotten]
+            first, *others = gauge.errors(values, budget, judge.held_out)
+            if with_summaries and first.error is not None:
+                first.summary = gauge.summary(values)
+            errors += [first, *others]
+        return errors
 
-    def _structural_complaint(self, results: list[Runnable], are_parts: bool, contract: Contract) -> str | None:
-        for full_check in (True, False):  # the result is held to the strictest check that the original passes
-            complaint = next(filter(None, (checker_complaint(result, full_check) for result in results)), None)
-            if not complaint:
-                break
-            if not checker_complaint(self.original, full_check):
-                return complaint
-        if are_parts:
-            return None
-        return interface_complaint(self.target, results[0].proto, contract)
+    def _gauge(self, name: str, result: Runner) -> Gauge:
+        if (key := (name, result.seeds_by_name)) not in self._gauges:
+            value = next(endpoint.value for endpoint in self.target.graph.outputs if endpoint.name == name)
+            self._gauges[key] = Gauge(name, value, [trial.values[name] for trial in self.trials_for(result)])
+        return self._gauges[key]
 
-    def _expected(self, seed_by_name: bool) -> list[dict[str, Any]]:
-        session = self.original.open(seed_by_name=seed_by_name, extra=[*self.outputs, *self.cut_inputs])
-        return self._run_steps(session) if self.feedback else [session.run(trial.feed) for trial in self.trials]
+    def _comparisons(self, want: Values, got: Values, judge: Judge) -> list[OutputComparison]:
+        comparisons = [compare(name, want[name], got[name], judge.tolerances[name]) for name in self.outputs]
+        for comparison in comparisons:
+            comparison.mismatch = comparison.mismatch if comparison.name in judge.strict else None
+        return comparisons
 
-    def _run_steps(self, session: Session) -> list[dict[str, Any]]:
-        """For each trial, each output as the list of its values, step by step."""
-        runs = [
-            _steps(session, trial.feed, self.feedback)[:count]
-            for trial, count in zip(self.trials, self.steps, strict=True)
-        ]
-        return [{name: [step[name] for step in steps] for name in self.outputs} for steps in runs]
-
-    def _compare(self, want: dict[str, Any], got: dict[str, Any]) -> list[OutputComparison]:
-        return [compare(name, want[name], got[name], self.tolerance) for name in self.outputs]
-
-    def _excuse(
-        self, result: Runnable, feeds: list[Feed], seed_by_name: bool, notes: list[str]
+    def _past_near_ties(
+        self, result: Runner, judge: Judge, gotten: list[Values], notes: list[str]
     ) -> list[list[OutputComparison]] | None:
+        trials = self.trials_for(result)
+        pairs = [(t.values[name], got[name]) for t, got in zip(trials, gotten, strict=True) for name in judge.strict]
+        if len(result.parts) > 1 or result.feedback or any(has_many_differences(*pair) for pair in pairs):
+            return None
         try:
-            explained = compare_past_decisions(
-                self.model, self.outputs, self.original, result, feeds, self.tolerance, seed_by_name
-            )
+            explained = compare_past_decisions(self.model, self.original, result, trials, judge)
         except RunFailed:
             return None
         if explained is None:
             return None
-        notes += [f"a near-tie flips {node}, so the floats that feed it were compared instead" for node in explained[1]]
-        return explained[0]
+        runs, flipped = explained
+        notes += [f"a near-tie flips {node}, so the floats that feed it were compared instead" for node in flipped]
+        return [self._comparisons(want, got, judge) for want, got in runs]
+
+    def _deployment(self, judge: Judge | None) -> Deployment:
+        has_decisions = any(is_decision(node) or node.bodies for graph in self.model.graphs() for node in graph.nodes)
+        return Deployment(self.original, None if self.original.parts[0].is_random else judge, has_decisions)
+
+    def _structural_complaint(self, parts: Sequence[Runnable], are_parts: bool, contract: Contract) -> str | None:
+        for full_check in (True, False):  # the result is held to the strictest check that the original passes
+            complaint = next(filter(None, (checker_complaint(part, full_check) for part in parts)), None)
+            if not complaint:
+                break
+            if not checker_complaint(self.original.parts[0], full_check):
+                return complaint
+        return None if are_parts else interface_complaint(self.target, parts[0].proto, contract)
 
     @cached_property
     def _is_erratic(self) -> bool:
-        pairs = zip(self._expected(True), self._expected(True), strict=True)
-        return any(comparison.mismatch for first, second in pairs for comparison in self._compare(first, second))
-
-
-def _record(contract: Contract, error: float) -> None:
-    if contract.precision:
-        contract.precision.error = error if math.isfinite(error) else None
-
-
-def _steps(session: Session, feed: Feed, feedback: dict[str, str]) -> list[dict[str, Any]]:
-    """Up to three steps. A later one may fail, as when a cache outgrows its mask."""
-    steps = [session.run(feed)]
-    with suppress(RunFailed):
-        while len(steps) < _STEPS:
-            steps.append(session.run(feed | {state: steps[-1][output] for state, output in feedback.items()}))
-    return steps
-
-
-def _run_in_turn(models: list[Runnable], feeds: list[Feed], seed_by_name: bool) -> list[dict[str, Any]]:
-    for model in models:
-        session = model.open(seed_by_name=seed_by_name)
-        feeds = [values | session.run(values) for values in feeds]
-    return feeds
+        judge, again = Judge(self.tolerances([self.model]), self.outputs), self.original.run(self.trials)
+        return any(judge.mismatches(trial.values, values) for trial, values in zip(self.trials, again, strict=True))

@@ -18,10 +18,10 @@ from graphlathe_service.cli.running import INPUT, Invocation, exit_codes, job_fl
 @click.argument("other", type=INPUT, metavar="B")
 @job_flags
 def compare(other: Path, **flags: Any) -> None:
-    """Check that the models A and B compute the same. The exit code is 1 if they do not."""
+    """Check that the models A and B compute the same. The exit code is 1 if they do not, or cannot be run."""
     invocation = Invocation.take(flags)
     invocation.check_paths(None)
     with exit_codes(), TemporaryDirectory(prefix="graphlathe-") as name:
         report = invocation.run(Options(), Path(name), other, CompareOptions.parse(given(flags)))
-    display.show_report(report, other)
-    sys.exit(report.validation.status == "failed")
+    display.show_report(report, f"{invocation.source} against {other}")
+    sys.exit(report.validation.status != "passed")

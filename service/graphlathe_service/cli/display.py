@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from graphlathe.report import Report
+from graphlathe.report import OutputError, Report
 
-_MAX_OP_ROWS = 15
+_MAX_OP_ROWS, _MAX_ERROR_LINES = 15, 8
 
 
 def printable(text: str) -> str:
@@ -25,7 +25,7 @@ def progress() -> AbstractContextManager[Callable[[str], None]]:
     return terminal.spinner()
 
 
-def show_report(report: Report, target: Path) -> None:
+def show_report(report: Report, target: Path | str) -> None:
     if sys.stdout.isatty():
         from graphlathe_service.cli import terminal
 
@@ -39,6 +39,8 @@ def show_report(report: Report, target: Path) -> None:
         click.echo(
             f"precision: {precision.converted} nodes converted, {len(precision.kept)} kept, error {precision.error:.2g}"
         )
+    for line in _errors(validation.errors):
+        click.echo(f"error: {printable(line)}")
     if speed := report.speed:
         change = "a tie, within the noise" if speed.verdict == "tie" else speed.verdict
         low, high = speed.speedup_range
@@ -64,6 +66,20 @@ def show_report(report: Report, target: Path) -> None:
     for label, lines in remarks.items():
         for line in lines:
             click.echo(f"{label}: {printable(line)}", err=True)
+
+
+def _errors(errors: list[OutputError]) -> list[str]:
+    """A decoder has dozens of outputs, so the worst stand for all."""
+    shown = [entry for entry in errors if entry.error]
+    shown.sort(key=lambda entry: -(entry.error or 0) / (entry.budget or 1))
+    lines = [
+        f"{entry.output}{entry.part or ''} is off by {entry.error:.2g} ({entry.metric})"
+        + ("" if entry.budget is None else f" of {entry.budget:g} allowed")
+        + (f"; {entry.summary}" if entry.summary else "")
+        for entry in shown
+    ]
+    more = len(lines) - _MAX_ERROR_LINES
+    return [*lines[:_MAX_ERROR_LINES], *[f"{more} smaller ones are in the report"] * (more > 0)]
 
 
 def _comparison(report: Report) -> list[tuple[str, str, str]]:

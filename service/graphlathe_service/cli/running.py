@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import click
 
-from graphlathe.errors import GraphlatheError, InvalidOption, ValidationFailed
+from graphlathe.errors import CannotConvert, GraphlatheError, InvalidOption, ValidationFailed
 from graphlathe.options import CompareOptions, Options
 from graphlathe.report import Report
 from graphlathe.task import Task
@@ -156,10 +156,9 @@ class Invocation:
 def exit_codes() -> Iterator[None]:
     try:
         yield
-    except InvalidOption as error:
-        raise click.UsageError(display.printable(str(error))) from None
     except (GraphlatheError, OSError) as error:
-        raise click.ClickException(display.printable(str(error))) from None
+        is_usage = isinstance(error, InvalidOption) and not isinstance(error, CannotConvert)
+        raise (click.UsageError if is_usage else click.ClickException)(display.printable(str(error))) from None
 
 
 def _run_on(server: str, task: Task, comparing: CompareOptions | None) -> Report:

@@ -12,7 +12,7 @@ from graphlathe.report import KeptNode, Precision
 from graphlathe.rewrite.context import Context
 from graphlathe.transforms.contract import Contract
 from graphlathe.transforms.precision.choice import Choice, output_types
-from graphlathe.transforms.selection import chosen_nodes
+from graphlathe.transforms.selection import chosen_nodes, nothing_converted
 
 CONVERT_PRECISION = "convert_precision"
 """Asked for by an option, so it is not in the catalogue."""
@@ -42,6 +42,9 @@ def convert_precision(
         for graph in _graphs(context)
     ]
     kept = [KeptNode(node=node.label, reason=reason) for choice in choices for node, reason in choice.kept.items()]
+    is_half = not kept and any(value.dtype == dtypes.FLOAT16 for choice in choices for value in choice.graph.values())
+    if precision == "fp16" and not (is_half or pinned or any(choice.slots for choice in choices)):
+        raise nothing_converted(precision, kept, context.model)
     contract.computes_in_half = precision == "fp16"
     contract.precision = Precision(error=None, converted=sum(len(choice.slots) for choice in choices), kept=kept)
     contract.rounded = [node.output.name for choice in choices for node in choice.slots if node.output.name]

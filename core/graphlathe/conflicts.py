@@ -1,0 +1,43 @@
+"""The options that do not go together, each with the reason. An option that cannot take effect is refused."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+_NEED_VALIDATION = ("atol", "max_error", "metric", "rtol")
+_SHAPE_THE_INPUTS = ("runs", "seed", "test_shapes")
+
+
+def conflicts(asked: Mapping[str, Any]) -> Iterator[str]:
+    """`asked` has the options that are not at their defaults."""
+    level, precision = abs(asked.get("level", 2)), asked.get("precision")
+    is_timed = "measure" in asked or "tune" in asked
+
+    def among(names: Collection[str]) -> Iterator[str]:
+        return (name for name in names if name in asked)
+
+    if asked.get("external_data") == "always" and "format" in asked:
+        yield f"external_data=always needs format=onnx, not {asked['format']}"
+    if asked.get("validation") == "off":
+        if precision == "int8":
+            yield "precision=int8 runs the model to keep within max_error, so it cannot have validation=off"
+        if asked.get("level", 0) < 0:
+            yield "a negative level validates after every pass, so it cannot have validation=off"
+        for name in among(_NEED_VALIDATION if is_timed else (*_NEED_VALIDATION, *_SHAPE_THE_INPUTS)):
+            yield f"{name} is for validation, so it cannot have validation=off"
+    if "runs" in asked and "test_shapes" in asked:
+        yield "test_shapes makes one run of each set of shapes, so it cannot have runs"
+    if "threads" in asked and not is_timed:
+        yield "threads is for timing, so it needs measure or tune"
+    if "keep_precision" in asked and not precision:
+        yield "keep_precision needs a precision"
+    if precision == "int8" and "exact" in asked:
+        yield "exact keeps results bit for bit, which precision=int8 cannot"
+    for name in among(("atol", "rtol")):
+        if precision == "int8" or (precision == "fp16" and any(among(("max_error", "metric")))):
+            yield f"{name} judges element by element, but this {precision} result is judged by max_error and metric"
+    for name in among(("enable", "tune") if level < 2 else ()):
+        yield f"{name} chooses among the rules of level 2, so it cannot have level={asked['level']}"
+    if level < 2 and asked.get("target") == "onnxruntime":
+        yield f"the fusions of target=onnxruntime are rules of level 2, so it cannot have level={asked['level']}"
+    if level == 0 and "fold_limit" in asked:
+        yield "level=0 folds nothing, so it cannot have fold_limit"
