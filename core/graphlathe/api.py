@@ -15,7 +15,8 @@ import numpy.typing as npt
 import onnx
 
 from graphlathe import pipeline
-from graphlathe.formats.publishing import Sources, publish_model, publish_parts
+from graphlathe.formats.destinations import Destination, Sources
+from graphlathe.formats.publishing import publish_model, publish_parts
 from graphlathe.formats.skeleton import scan
 from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.text import as_text
@@ -58,14 +59,15 @@ class Result(_Files):
     def save(self, path: PathLike) -> None:
         """Write the model, replacing any file there in one step. External data goes into `<path>.data`.
 
-        Raises `InvalidOption` if that would overwrite a file that the source reads, unless `path` is the source.
+        Raises `InvalidOption` if that would overwrite an archive, a data file that is not the old model's alone, or
+        a file that the job has read, unless `path` is the source.
         """
         files = self._paths()
         if os.fsdecode(path).lower().endswith(TEXT_SUFFIXES) and self.report.options.get("format", "onnx") == "onnx":
             text = as_text(scan(files[0]))
             files = [files[0].with_name(f"{files[0].name}.text")]
             files[0].write_bytes(text)
-        publish_model(files, Path(path), self._sources, shutil.copyfile, rename=True)
+        publish_model(files, Destination.named(path, self._sources), shutil.copyfile, rename=True)
 
     def to_proto(self) -> onnx.ModelProto:
         """The model with all its weights, in memory, whatever its format."""
@@ -77,7 +79,10 @@ class SplitResult(_Files):
     """The parts of a split model, and their manifest."""
 
     def save(self, folder: PathLike) -> None:
-        """Write all files into a folder, which is made if need be. `PartRunner` runs them from there."""
+        """Write all files into a folder, which is made if need be. `PartRunner` runs them from there.
+
+        Raises `InvalidOption` if that would overwrite anything but an earlier split.
+        """
         publish_parts(self._paths(), Path(folder), self._sources, shutil.copyfile)
 
 

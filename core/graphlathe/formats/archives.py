@@ -8,6 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
@@ -46,8 +47,9 @@ class _Member(NamedTuple):
 def unpack(path: Path, scratch: Scratch, limits: Limits) -> tuple[Path, Path]:
     """The model's file, and the folder of its external data. Anything but an archive stays where it is."""
     try:
-        with path.open("rb") as file:
-            head = file.read(_TAR_MAGIC.stop)
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for a writer
+            raise InvalidModel(f"cannot read {path.name!r}: it is not a regular file")
+        head = _head(path)
     except OSError as error:
         raise InvalidModel(f"cannot read {path.name!r}: {error.strerror}") from None
     try:
@@ -76,12 +78,22 @@ def unpack(path: Path, scratch: Scratch, limits: Limits) -> tuple[Path, Path]:
     return path, path.parent
 
 
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_TAR_MAGIC.stop)
+
+
+def is_archive(path: Path) -> bool:
+    return _head(path).startswith(_GZIP) or is_bundle(path)
+
+
 def is_bundle(path: Path) -> bool:
     """Whether it is an archive that may hold more than the model."""
-    with path.open("rb") as file:
-        head = file.read(_TAR_MAGIC.stop)
+    head = _head(path)
     may_be_tar = head[_TAR_MAGIC] == b"ustar" or head.startswith((_GZIP, *_OTHER_COMPRESSORS))
-    return head.startswith(_ZIP) or (may_be_tar and tarfile.is_tarfile(path))
+    with suppress(*_DAMAGE):
+        return head.startswith(_ZIP) or (may_be_tar and tarfile.is_tarfile(path))
+    return False
 
 
 def _zipped(archive: zipfile.ZipFile) -> Iterator[_Member]:

@@ -1,91 +1,76 @@
-"""Moving a result to where the user wants it, without harm to the source or to the old target."""
+"""Putting files where `destinations` allows. Each is renamed into place, so nothing is written through a link."""
 
 import os
 import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto
 
-from graphlathe.errors import GraphlatheError, InvalidOption
-from graphlathe.formats.archives import is_bundle, unpack
-from graphlathe.formats.skeleton import scan, tensors_in
-from graphlathe.formats.source import as_onnx_file
+from graphlathe.formats.destinations import Destination, Sources, check_split
+from graphlathe.formats.links import entry_of
+from graphlathe.formats.skeleton import tensors_in
 from graphlathe.ir import Scratch
-from graphlathe.task import LOCAL_LIMITS
 
 Transfer = Callable[[Path, Path], object]
 """Moves or copies a file of the result into the folder from which it is renamed into place."""
 
-_MOST_LINKS = 40
 
-
-@dataclass(frozen=True)
-class Sources:
-    """The files that a job has read."""
-
-    model: Path | None
-    others: Sequence[Path] = ()
-
-    @cached_property
-    def data(self) -> list[Path]:
-        return _data_files(self.model) if self.model else []
-
-    def is_model(self, path: Path) -> bool:
-        return self.model is not None and _entry(path) in _link_chain(self.model)
-
-    def protect(self, path: Path, advice: str) -> None:
-        """Refuse to replace one of these files, or a link on the way to one."""
-        for read in filter(None, (self.model, *self.others, *self.data)) if os.path.lexists(path) else ():
-            if any(_is_same_entry(path, link) for link in _link_chain(read)):
-                role = "the source model" if read is self.model else "the source's external data"
-                role = "an input of this job" if read in self.others else role
-                raise InvalidOption(f"writing {str(path)!r} would overwrite {role}; {advice}")
-
-
-def publish_model(files: Sequence[Path], target: Path, sources: Sources, transfer: Transfer, *, rename: bool) -> None:
+def publish_model(files: Sequence[Path], destination: Destination, transfer: Transfer, *, rename: bool) -> None:
     """`files` are a model and perhaps its data file, which keeps its name unless `rename` names it after the target."""
     model, *data = files
-    place = Path(os.path.realpath(target))
-    if place.parent != _entry(target).parent and (data or _data_files(target)):
-        place = _entry(target)  # runtimes look for the data beside the link, so the link itself is replaced
-    data_places = {file: place.with_name(f"{place.name}.data" if rename else file.name) for file in data}
-    if place in data_places.values():
-        raise InvalidOption(f"the model and its external data cannot both be named {place.name!r}")
-    is_in_place = sources.is_model(place)
-    if is_in_place and place.is_file() and is_bundle(place):
-        raise InvalidOption(f"the result would replace the archive {place.name!r} and all in it; choose another name")
-    for path in (place, *data_places.values()):
-        (Sources(None, sources.others) if is_in_place else sources).protect(path, "choose another name for the result")
-    _replace({model: place}, data_places, {}, transfer)
+    names = {file: f"{destination.name}.data" if rename else file.name for file in data}
+    place = destination.checked_place(names.values())
+    _replace({model: place}, {file: place.with_name(name) for file, name in names.items()}, {}, transfer)
 
 
 def publish_parts(files: Sequence[Path], folder: Path, sources: Sources, transfer: Transfer) -> None:
     """`files` are the parts, perhaps their data file, and last the manifest."""
     *rest, manifest = files
-    for file in files:
-        sources.protect(folder / file.name, "choose another folder")
-    folder.mkdir(parents=True, exist_ok=True)
     parts = {file: folder / file.name for file in rest if file.suffix != ".data"}
     data = {file: folder / file.name for file in rest if file not in parts}
-    _replace(parts, data, {manifest: folder / manifest.name}, transfer)
+    obsolete = check_split(folder, [file.name for file in parts], [file.name for file in data], sources)
+    folder.mkdir(parents=True, exist_ok=True)
+    _replace(parts, data, {manifest: folder / manifest.name}, transfer, obsolete)
 
 
-def _replace(models: dict[Path, Path], data: dict[Path, Path], others: dict[Path, Path], transfer: Transfer) -> None:
+def publish_text(text: str, place: Path) -> None:
+    _publish(lambda draft: draft.write_text(text, "utf-8"), place)
+
+
+def publish_copy(file: Path, place: Path) -> None:
+    _publish(lambda draft: shutil.copy(file, draft), place)
+
+
+def publish_link(to: Path, place: Path) -> None:
+    """The link is relative, so that it survives a move of the folder that holds both."""
+    _publish(lambda draft: draft.symlink_to(os.path.relpath(entry_of(to), entry_of(place).parent)), place)
+
+
+def _publish(make: Callable[[Path], object], place: Path) -> None:
+    with _renames(place.parent) as renames:
+        make(draft := renames.new_file())
+        renames.put(draft, place, is_last=True)
+
+
+def _replace(
+    models: dict[Path, Path],
+    data: dict[Path, Path],
+    others: dict[Path, Path],
+    transfer: Transfer,
+    obsolete: Sequence[Path] = (),
+) -> None:
     """Each mapping gives a file's place. Every model is whole after each rename, and a failure undoes them all."""
     places = data | models | others
-    for place in places.values():
-        if place.exists() and not place.is_file():
-            raise InvalidOption(f"{str(place)!r} is not a regular file, so it cannot be replaced")
     with _renames(next(iter(places.values())).parent) as renames:
         staged = {file: renames.new_file() for file in places}
         for file, draft in staged.items():
             transfer(file, draft)
+        for place in obsolete:
+            renames.set_aside(place)
         for file, place in data.items():
             for model in models if place.name != file.name else ():
                 _point_at(staged[model], staged[model], place.name)
@@ -105,7 +90,7 @@ class _Renames:
         self.new_file = Scratch(staging).new_file
 
     def put(self, draft: Path, place: Path, *, is_last: bool = False) -> None:
-        if place.exists():
+        if place.exists() and not draft.is_symlink():
             shutil.copymode(place, draft)
         if not os.path.lexists(place):
             self.undo.callback(place.unlink, missing_ok=True)
@@ -142,31 +127,3 @@ def _point_at(model: Path, copy: Path, data_name: str) -> Path:
             entry.value = data_name if entry.key == "location" else entry.value
     copy.write_bytes(proto.SerializeToString())
     return copy
-
-
-def _data_files(model: Path) -> list[Path]:
-    """The external data that a model names. A file that is no model names none."""
-    if not model.is_file():
-        return []
-    with tempfile.TemporaryDirectory(prefix="graphlathe-") as name, suppress(GraphlatheError):
-        scratch = Scratch(Path(name))
-        unpacked, folder = unpack(model, scratch, LOCAL_LIMITS)
-        return [folder / location for location in scan(as_onnx_file(unpacked, scratch), folder=folder).data_locations()]
-    return []
-
-
-def _entry(path: Path) -> Path:
-    """The path with every link resolved, except the file's own."""
-    return Path(os.path.realpath(path.parent), path.name)
-
-
-def _link_chain(path: Path) -> list[Path]:
-    chain = [_entry(path)]
-    while chain[-1].is_symlink() and len(chain) < _MOST_LINKS:
-        chain.append(_entry(chain[-1].parent / chain[-1].readlink()))
-    return chain
-
-
-def _is_same_entry(a: Path, b: Path) -> bool:
-    """By identity, since a file system may ignore the case of names."""
-    return os.path.lexists(b) and os.path.samestat(a.lstat(), b.lstat()) and a.parent.samefile(b.parent)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from graphlathe.formats.destinations import Destination
 from graphlathe.options import Options
 from graphlathe_service.cli import display
 from graphlathe_service.cli.flags import given, option_flags
@@ -14,17 +15,18 @@ from graphlathe_service.cli.running import Invocation, exit_codes, job_flags
 
 @click.command(params=[*option_flags(Options, name="TARGET's")])
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
-@click.argument("destination", type=click.Path(readable=False, path_type=Path), metavar="TARGET")
+@click.argument("destination", type=click.Path(readable=False), metavar="TARGET")
 @job_flags
-def optimize(destination: Path, **flags: Any) -> None:
+def optimize(destination: str, **flags: Any) -> None:
     """Optimize SOURCE, check the result and write it to TARGET, which may be SOURCE.
 
-    If SOURCE is a folder, every .onnx model in it goes to the same place under TARGET.
+    If SOURCE is a folder, every .onnx model in it goes to the same place under TARGET, and the other files are copied.
     """
     invocation = Invocation.take(flags)
     with exit_codes():
         if invocation.source.is_dir():
             from graphlathe_service.cli.folder import optimize_folder
 
-            sys.exit(optimize_folder(invocation, destination, given(flags)))
-        display.show_report(invocation.optimize(destination, given(flags)), destination)
+            sys.exit(optimize_folder(invocation, Path(destination), given(flags)))
+        named = Destination.named(destination, invocation.sources())
+        display.show_report(invocation.optimize(named, given(flags)), named.path)

@@ -11,20 +11,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import click
 
 from graphlathe.errors import GraphlatheError, InvalidOption, ValidationFailed
+from graphlathe.formats.destinations import Destination, Sources, check_folder_of, report_place
 from graphlathe.options import CompareOptions, Options
 from graphlathe.report import Report
 from graphlathe.task import Task
 from graphlathe_service.cli import display
 from graphlathe_service.cli.config import read_config
 from graphlathe_service.cli.flags import given
-
-if TYPE_CHECKING:
-    from graphlathe.formats.publishing import Sources
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
@@ -63,8 +61,6 @@ class Invocation:
     server: str | None
     config: Path | None
     needs_digests: bool = False
-    neighbours: Sequence[Path] = ()
-    """In a folder: the other models' files, which must stay whole too."""
 
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
@@ -74,36 +70,26 @@ class Invocation:
         return cls(**{field.name: flags.pop(field.name) for field in fields(cls) if field.name in flags})
 
     def check_paths(self, target: Path | None) -> None:
-        report_path = self.report_path
         if not (self.source.is_file() or self.source.is_dir()):
             raise click.UsageError(f"SOURCE {str(self.source)!r} is not a regular file")
-        for path in filter(None, (target, report_path)):
-            if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-                raise click.UsageError(f"cannot write {str(path)!r}: its folder is missing or read-only")
-        if report_path and report_path.suffix.lower() not in (".json", ".html", ".htm"):
-            raise click.UsageError(f"--report {str(report_path)!r} should end in .json or .html")
-        if report_path and report_path.resolve() in (self.source.resolve(), target and target.resolve()):
-            raise click.UsageError(f"--report {str(report_path)!r} would overwrite the model")
+        with exit_codes():
+            if target:
+                check_folder_of(target)
+            if self.report_path:
+                report_place(self.report_path, [self.sources()], [target] if target else [])
 
-    def sources(self) -> "Sources":
-        from graphlathe.formats.publishing import Sources
+    def sources(self) -> Sources:
+        return Sources(self.source, [*self.samples, *self.rules, *filter(None, [self.custom_op_library, self.config])])
 
-        return Sources(
-            self.source,
-            [*self.samples, *self.rules, *filter(None, [self.custom_op_library, self.config]), *self.neighbours],
-        )
-
-    def optimize(self, target: Path, options: Mapping[str, object]) -> Report:
-        if target.exists() and not target.is_file():
-            raise click.UsageError(f"TARGET {str(target)!r} is not a regular file, so it cannot be replaced")
-        self.check_paths(target)
-        linked = Path(os.path.realpath(target))
-        name = linked.name if linked.parent == Path(os.path.realpath(target.parent)) else target.name
-        named = {"name": os.fsencode(name).decode(errors="replace")}
-        with self.staged(Options.parse({**named, **options}), target.parent) as (report, files):
+    def optimize(self, destination: Destination, options: Mapping[str, object]) -> Report:
+        parsed = Options.parse({"name": os.fsencode(destination.name).decode(errors="replace"), **options})
+        self.check_paths(destination.path)
+        # What is sure to be refused afterwards is refused now.
+        destination.checked_place([f"{parsed.name}.data"] if parsed.external_data == "always" else [])
+        with self.staged(parsed, destination.path.parent) as (report, files):
             from graphlathe.formats.publishing import publish_model
 
-            publish_model(files, target, self.sources(), shutil.move, rename=False)
+            publish_model(files, destination, shutil.move, rename=False)
         return report
 
     @contextmanager
@@ -119,9 +105,8 @@ class Invocation:
         for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):  # so that the folder is removed
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda received, _: sys.exit(128 + received))
-        if self.report_path and self.report_path.exists():
-            for sources in (self.sources(), *([replace(self, source=other).sources()] if other else [])):
-                sources.protect(self.report_path.resolve(), "choose another name for the report")
+        read = [replace(self, source=model).sources() for model in (self.source, other) if model]
+        place = self.report_path and report_place(self.report_path, read, [])
         task = Task(
             source=self.source,
             folder=folder,
@@ -137,19 +122,23 @@ class Invocation:
         try:
             report = _run_on(self.server, task, comparing) if self.server else _run(task, comparing)
         except ValidationFailed as error:
-            self._save(error.report)
+            self._save(error.report, place)
             raise
-        self._save(report)
+        self._save(report, place)
         return report
 
-    def _save(self, report: Report) -> None:
-        if self.report_path and self.report_path.suffix.lower() != ".json":
+    def _save(self, report: Report, place: Path | None) -> None:
+        if not (self.report_path and place):
+            return
+        from graphlathe.formats.publishing import publish_text
+
+        if self.report_path.suffix.lower() == ".json":
+            publish_text(report.model_dump_json(indent=2) + "\n", place)
+        else:
             from graphlathe.pipeline import list_rules
             from graphlathe_service.html_report import report_page
 
-            self.report_path.write_text(report_page(report, list_rules()), encoding="utf-8")
-        elif self.report_path:
-            self.report_path.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            publish_text(report_page(report, list_rules()), place)
 
 
 @contextmanager

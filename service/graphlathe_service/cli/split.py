@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from graphlathe.formats.destinations import check_split
+from graphlathe.manifest import MANIFEST_NAME
 from graphlathe.options import SplitOptions
 from graphlathe_service.cli import display
 from graphlathe_service.cli.flags import given, option_flags
@@ -19,15 +21,14 @@ from graphlathe_service.cli.running import INPUT, Invocation, exit_codes, job_fl
 def split(folder: Path, **flags: Any) -> None:
     """Optimize SOURCE, and write one model for each --parts group, and their manifest, into FOLDER."""
     invocation, exists = Invocation.take(flags), folder.is_dir()
-    invocation.check_paths(folder / "manifest.json" if exists else folder)
-    with (
-        exit_codes(),
-        invocation.staged(SplitOptions.parse(given(flags)), folder if exists else folder.parent) as staged,
-    ):
-        from graphlathe.formats.publishing import publish_parts
+    invocation.check_paths(folder / MANIFEST_NAME if exists else folder)
+    with exit_codes():
+        options = SplitOptions.parse(given(flags))
+        check_split(folder, ["part_0.onnx"], [], invocation.sources())  # every split has this part, so refuse early
+        with invocation.staged(options, folder if exists else folder.parent) as (report, files):
+            from graphlathe.formats.publishing import publish_parts
 
-        report, files = staged
-        publish_parts(files, folder, invocation.sources(), shutil.move)
+            publish_parts(files, folder, invocation.sources(), shutil.move)
     display.show_report(report, folder)
     for part in report.parts:
         click.echo(f"  {part.file}: {part.ops:,} ops, {part.bytes:,} bytes")
