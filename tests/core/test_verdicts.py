@@ -140,3 +140,15 @@ def test_a_users_rule_counts_as_one_that_rounds(code, options, runs):
     after, report = optimize(model(code), rules=RULE, **options)
     assert ("Softsign" not in ops(after)) == runs
     assert any("did not run" in hint for hint in report.hints) == bool(options)
+
+
+@pytest.mark.parametrize("code", ["Softmax({})", "Sigmoid({})", "Exp({})", "e = Exp({}); e / ReduceSum(e, [1])"])
+def test_probabilities_have_the_tolerance_of_their_logits(code):
+    def status(shift):
+        logits = f"Tanh(x) + f32([-2] + [-12] * 30 + [{shift} - 2])"
+        first, second = (
+            model(code.format(each), x="float[N,32]") for each in (logits.replace(str(shift), "0"), logits)
+        )
+        return graphlathe.compare(first, second).validation.status
+
+    assert (status(6e-4), status(6e-3)) == ("passed", "failed")

@@ -142,3 +142,11 @@ def test_a_terminal_gets_a_table_and_names_cannot_steer_it():
     assert re.search(rb"Transpose +2 +0", shown)
     assert rb"[red]\x1b]0;title\x07.onnx" in shown
     assert b"\x07" not in shown
+
+
+def test_compare_names_both_files_and_fails_when_it_cannot_check(here):
+    (here / "odd.onnx").write_bytes(UNRUNNABLE)
+    done = run("compare odd.onnx odd.onnx --report r.json")
+    assert (done.returncode, done.stdout.startswith("odd.onnx against odd.onnx: ")) == (1, True)
+    assert json.loads((here / "r.json").read_text())["other"] == "odd.onnx"
+    assert "takes no rules" in run("compare in.onnx in.onnx --rules odd.onnx").stderr

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from graphlathe.ir import Array, Graph, Model, Value, dtypes
-from graphlathe.ops.traits import SHAPE_ONLY
+from graphlathe.ops.traits import SELECTS, SHAPE_ONLY
 from graphlathe.report import INFINITE, OutputComparison
 
 _RELATIVE = {dtypes.DOUBLE: 1e-9, dtypes.FLOAT: 2e-4, dtypes.FLOAT16: 1e-2, dtypes.BFLOAT16: 5e-2}
 _SCALE_SAMPLE = 4096
 _SMALLEST_MASK = 5e3
+_LARGEST_LOGIT = 5
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Tolerance:
     coarsest: float
     """The relative tolerance of the least precise type that computes the value."""
     slack: float = 1
+    is_exponential: bool = False
+    """If so, the absolute error of a logit has become the value's relative one."""
 
     def with_types(self, types: Iterable[int]) -> "Tolerance":
         return replace(self, coarsest=max([self.coarsest, *(_RELATIVE.get(dtype, 0) for dtype in types)]))
@@ -32,8 +35,21 @@ class Tolerance:
 
     def bounds(self, want: Array) -> tuple[float, float]:
         """rtol and atol. An element may be off by rtol times the sum of its own size and the output's typical size."""
-        rtol = max(_RELATIVE[dtypes.from_numpy(want.dtype)], self.coarsest) if self.rtol is None else self.rtol
-        return rtol * self.slack, (rtol * _typical_size(want) if self.atol is None else self.atol) * self.slack
+        rtol, size = max(_RELATIVE[dtypes.from_numpy(want.dtype)], self.coarsest), _typical_size(want)
+        if self.is_exponential and size and rtol <= _RELATIVE[dtypes.FLOAT]:
+            rtol *= min(max(1, abs(math.log(size))), _LARGEST_LOGIT)
+        rtol = rtol if self.rtol is None else self.rtol
+        return rtol * self.slack, (rtol * size if self.atol is None else self.atol) * self.slack
+
+
+def is_exponential(value: Value) -> bool:
+    """Whether it holds probabilities or other powers of e, also where a Softmax is spelled out."""
+    while (node := value.producer) and (node.op in SELECTS or node.op in ("Div", "Identity")):
+        value = node.inputs[0]
+    operands = node.inputs if node and node.op == "Mul" else [value]
+    return any(operand.made_by("Exp", "Sigmoid", "Softmax") for operand in operands) and (
+        len(operands) == 1 or any(operand.made_by("Reciprocal") for operand in operands)
+    )
 
 
 def coarsest_types(model: Model, rounded: Mapping[str, int] | None = None) -> dict[Value, int]:

@@ -15,7 +15,7 @@ from graphlathe.task import Limits
 from graphlathe.transforms.contract import Contract
 from graphlathe.validation.adapters import adapters_for
 from graphlathe.validation.budgets import Budget, Gauge, budgets_named
-from graphlathe.validation.compare import Tolerance, coarsest_types, compare
+from graphlathe.validation.compare import Tolerance, coarsest_types, compare, is_exponential
 from graphlathe.validation.deployment import Deployment
 from graphlathe.validation.judge import Judge, overrun, worst_mismatches
 from graphlathe.validation.near_ties import compare_past_decisions, has_many_differences, is_decision
@@ -122,6 +122,8 @@ class Validator:
             named = [(value.name, value) for value in model.graph.values()]
             for name, value in (*named, *((endpoint.name, endpoint.value) for endpoint in model.graph.outputs)):
                 tolerances[name] = tolerances[name].with_types([types.get(value, 0)])
+        for endpoint in (endpoint for endpoint in self.target.graph.outputs if is_exponential(endpoint.value)):
+            tolerances[endpoint.name] = replace(tolerances[endpoint.name], is_exponential=True)
         return tolerances
 
     def strict_judge(self, tolerances: Mapping[str, Tolerance], others: Budget | None = None) -> Judge:
