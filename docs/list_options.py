@@ -28,8 +28,12 @@ SECTIONS = {
 def page() -> str:
     lines = [INTRODUCTION]
     for title, (model, known) in SECTIONS.items():
-        lines += [f"## {title}", "", "| Option | Default | Meaning |", "|---|---|---|"]
+        lines.append(f"## {title}")
+        group = None
         for field in (field for field in option_fields(model) if field.name not in known):
+            if field.group != group:
+                group = field.group
+                lines += [*["", f"### {group}"] * bool(group), "", "| Option | Default | Meaning |", "|---|---|---|"]
             default = "" if field.default in (None, "", [], {}) else f"`{json.dumps(field.default).strip(chr(34))}`"
             choices = f" One of {', '.join(f'`{choice}`' for choice in field.choices)}." if field.choices else ""
             meaning = field.description.replace("<", "\\<").replace("*", "\\*")

@@ -11,15 +11,23 @@ from graphlathe.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from graphlathe.api import Result, SplitResult, compare, inspect, optimize, split
-    from graphlathe.errors import GraphlatheError, InvalidModel, InvalidOption, OutOfOrder, ValidationFailed
+    from graphlathe.errors import (
+        CannotConvert,
+        GraphlatheError,
+        InvalidModel,
+        InvalidOption,
+        OutOfOrder,
+        ValidationFailed,
+    )
     from graphlathe.options import Options
-    from graphlathe.part_runner import PartRunner
     from graphlathe.report import Inspection, Report
+    from graphlathe.runtime.parts import PartRunner
 
 # Importing onnxruntime otherwise starts an uploader that reports to Microsoft, and whose threads no fork survives.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
+    "CannotConvert",
     "GraphlatheError",
     "Inspection",
     "InvalidModel",
@@ -41,7 +49,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     # Lazy, and lightest module first, so that the HTTP process never loads onnx or onnxruntime.
     if name in __all__:
-        for module in ("errors", "report", "options", "part_runner", "api"):
+        for module in ("errors", "report", "options", "runtime.parts", "api"):
             if found := getattr(import_module(f"graphlathe.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'graphlathe' has no attribute {name!r}")

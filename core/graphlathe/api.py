@@ -21,7 +21,8 @@ from graphlathe.formats.skeleton import scan
 from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.text import as_text
 from graphlathe.ir import Scratch
-from graphlathe.options import TEXT_SUFFIXES, CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.option_types import TEXT_SUFFIXES
+from graphlathe.options import CompareOptions, InspectOptions, Options, SplitOptions
 from graphlathe.report import Inspection, Report
 from graphlathe.task import Task
 

@@ -7,12 +7,13 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from graphlathe.options import BaseOptions
+from graphlathe.option_types import GROUPS, BaseOptions
 
 
 @dataclass(frozen=True)
 class OptionField:
     name: str
+    group: str
     description: str
     default: object
     repeats: bool
@@ -22,13 +23,19 @@ class OptionField:
 
 
 def option_fields(model: type[BaseOptions]) -> list[OptionField]:
-    return [_describe(name, field) for name, field in model.model_fields.items()]
+    """Group by group. Those that have none, as a split's own, come first."""
+    groups = {
+        name: owner.group for owner in model.mro() if issubclass(owner, BaseOptions) for name in owner.own_fields()
+    }
+    fields = [_describe(name, groups[name], model.model_fields[name]) for name in groups]
+    return sorted(fields, key=lambda field: ("", *GROUPS).index(field.group))
 
 
-def _describe(name: str, field: FieldInfo) -> OptionField:
+def _describe(name: str, group: str, field: FieldInfo) -> OptionField:
     types = list(_alternatives(field.annotation))
     return OptionField(
         name=name,
+        group=group,
         description=field.description or "",
         default=field.default,
         repeats=any(get_origin(each) in (list, dict) for each in types),

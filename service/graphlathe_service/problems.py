@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
-from graphlathe.errors import GraphlatheError, ValidationFailed
+from graphlathe.errors import CannotConvert, GraphlatheError, ValidationFailed
 from graphlathe.report import Report
 
 TYPE_PREFIX = "urn:graphlathe:problem:"
@@ -43,6 +43,9 @@ class Problem(BaseModel):
     status: int
     detail: str = Field(description="Names the node, value, option or setting at fault.")
     instance: str | None = Field(default=None, description="The job, if the request became one.")
+    is_about_the_model: bool | None = Field(
+        default=None, description="True if the options are well formed, but this model cannot be made to meet them."
+    )
     report: Report | None = Field(default=None, description="Given when validation failed.")
 
     @classmethod
@@ -73,6 +76,8 @@ def explain(error: Exception) -> Problem:
             return error.problem
         case ValidationFailed():
             return Problem.of(error.kind, str(error), error.report)
+        case CannotConvert():
+            return Problem.of(error.kind, str(error)).model_copy(update={"is_about_the_model": True})
         case GraphlatheError():
             return Problem.of(error.kind, str(error))
         case MemoryError():

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from graphlathe.cpus import usable_cpus
-from graphlathe.task import Limits
+from graphlathe.limits import Limits
 
 PREFIX = "GRAPHLATHE_"
 GIB = 1 << 30

@@ -12,7 +12,8 @@ import pytest
 import graphlathe
 from graphlathe import pipeline
 from graphlathe.errors import TooLarge
-from graphlathe.task import Limits, Task
+from graphlathe.limits import Limits
+from graphlathe.task import Task
 from service.models import weights_of, with_weights
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"

@@ -10,8 +10,8 @@ import pytest
 from graphlathe import InvalidOption, Options
 from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import scan
+from graphlathe.frontends.prepare import prepare
 from graphlathe.ir import dim
-from graphlathe.pipeline.prepare import prepare
 from graphs import SIZES, feed_for, model, ops, optimize, parse, session
 
 # Each step makes a tensor of rank 4 from the tensors a and b, the axis k, the small numbers i and j, and the dim d.

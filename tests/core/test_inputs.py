@@ -6,9 +6,9 @@ import pytest
 
 from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import scan
+from graphlathe.frontends.prepare import prepare
+from graphlathe.limits import LOCAL_LIMITS
 from graphlathe.options import Options
-from graphlathe.pipeline.prepare import prepare
-from graphlathe.task import LOCAL_LIMITS
 from graphlathe.validation.guesses import Guesser, Style
 from graphs import model, optimize, parse
 

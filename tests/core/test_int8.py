@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import graphlathe
-from graphlathe.transforms.quantization.weights import compensated, quantize_rows
+from graphlathe.compress.rounding import compensated, quantize_rows
 from graphs import model, ops, optimize, parse, session
 from loops import branch
 
@@ -115,7 +115,7 @@ def test_what_int8_needs_is_named(options):
 
 def test_no_two_neighbouring_products_can_saturate_16_bits():
     weights = np.random.default_rng(0).uniform(0.5, 1, (200, 65)).astype("f") * np.float32([1, -1]).repeat(100)[:, None]
-    integers = quantize_rows(weights)[0].astype(int)
+    integers = quantize_rows(weights, 127)[0].astype(int)
     assert 255 * np.abs(integers[:, 1:] + integers[:, :-1]).max() < 2**15
 
 
@@ -128,11 +128,11 @@ def correlated_rows(random, count):
 def test_rounding_against_samples_cuts_the_error_on_other_inputs():
     random = np.random.default_rng(0)
     weight = random.standard_normal((50, 200), np.float32)
-    nearest, scales = quantize_rows(weight)
+    nearest, scales = quantize_rows(weight, 127)
     steps, later = weight / scales[:, None], correlated_rows(random, 100)
-    refined = compensated(steps, correlated_rows(random, 64))
+    refined = compensated(steps, correlated_rows(random, 64), 127)
     assert np.linalg.norm(later @ (refined - steps).T) < 0.5 * np.linalg.norm(later @ (nearest - steps).T)
-    assert np.array_equal(compensated(steps, np.zeros((4, 200), np.float32)), nearest)
+    assert np.array_equal(compensated(steps, np.zeros((4, 200), np.float32), 127), nearest)
 
 
 @pytest.mark.parametrize("width", [1, 5, 200])
@@ -140,7 +140,7 @@ def test_rounding_against_samples_lets_no_pair_saturate(width):
     random = np.random.default_rng(0)
     weight = random.uniform(0.99, 1, (500, width)).astype(np.float32)
     loudness = np.where(np.arange(width) % 8, 1, 30).astype(np.float32)  # the quiet channels must move far
-    steps = weight / quantize_rows(weight)[1][:, None]
-    integers = compensated(steps, correlated_rows(random, 64)[:, :width] * loudness).astype(int)
+    steps = weight / quantize_rows(weight, 127)[1][:, None]
+    integers = compensated(steps, correlated_rows(random, 64)[:, :width] * loudness, 127).astype(int)
     assert integers.min() > 0
     assert (integers[:, 1:] + integers[:, :-1]).max(initial=0) <= 128

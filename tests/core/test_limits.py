@@ -12,7 +12,8 @@ import pytest
 import graphlathe
 from graphlathe import pipeline
 from graphlathe.errors import TooLarge
-from graphlathe.task import Limits, Task
+from graphlathe.limits import Limits
+from graphlathe.task import Task
 from graphs import assert_equivalent, model, optimize, parse
 
 WEIGHTY = "Tanh(x @ rand(3, 400))"

@@ -150,3 +150,14 @@ def test_compare_names_both_files_and_fails_when_it_cannot_check(here):
     assert (done.returncode, done.stdout.startswith("odd.onnx against odd.onnx: ")) == (1, True)
     assert json.loads((here / "r.json").read_text())["other"] == "odd.onnx"
     assert "takes no rules" in run("compare in.onnx in.onnx --rules odd.onnx").stderr
+
+
+def test_a_model_that_cannot_be_converted_is_no_usage_error(server):
+    for where in ("", f" --server {server.http.base_url}"):
+        done = run(f"optimize in.onnx out.onnx --precision int8{where}", NO_PROXY="*")
+        assert (done.returncode, "Usage" in done.stderr, "would convert nothing" in done.stderr) == (1, False, True)
+
+
+def test_the_help_lists_the_options_in_groups():
+    text = run("optimize --help").stdout
+    assert text.index("Runtime:") < text.index("--opset") < text.index("Precision:") < text.index("--max-error")

@@ -16,7 +16,7 @@ import pytest
 from playwright.sync_api import expect
 
 from graphlathe.cpus import usable_cpus
-from graphlathe.task import Limits
+from graphlathe.limits import Limits
 from graphlathe_service.jobs import worker
 from graphlathe_service.jobs.job import Job, JobFolder
 from service.browser import visiting

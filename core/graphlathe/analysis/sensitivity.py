@@ -32,9 +32,12 @@ _MOST_PLAIN_NUMBERS = 16
 _INT8_ACTIVATIONS = 4
 
 
-def forbids_rounding(value: Value) -> bool:
-    """Whether a change in the value's last bit may well become a whole step."""
-    flags = value.sensitivity
+def forbids_rounding(value: Value, *, is_budgeted: bool = False) -> bool:
+    """Whether a change in the value's last bit may well become a whole step.
+
+    A step of a quantizer does no harm to a result that is judged by budgets.
+    """
+    flags = value.sensitivity & ~(QUANTIZED * is_budgeted)
     return bool(flags & (QUANTIZED | STEPPED) or (flags & DECIDING and value.is_counted))
 
 

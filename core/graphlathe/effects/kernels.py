@@ -76,7 +76,8 @@ def _wrap(cluster: list[Node], graph: Graph, model: Model, shared: dict[Hashable
         -1
     ].outputs
     values = {ABSENT: ABSENT} | {value: Value(f"input_{index}") for index, value in enumerate(inputs)}
-    kernel = Graph({"": graph.opset}, FunctionProto(domain=KERNEL_DOMAIN), [values[value] for value in inputs])
+    opsets = {domain: graph.opsets.get(domain, 0) for domain in sorted({"", *(n.operator.domain for n in cluster)})}
+    kernel = Graph(opsets, FunctionProto(domain=KERNEL_DOMAIN), [values[value] for value in inputs])
     for node in cluster:
         kernel.nodes[copy := clone_node(node, values, graph.opsets)] = None
         copy.output.declared = None  # other calls may have other types

@@ -1,4 +1,4 @@
-"""The steps that state and kernels add to a plan."""
+"""The steps that state and kernels add to the phases."""
 
 from graphlathe.analysis.infer import Inference
 from graphlathe.effects.kernels import (
@@ -23,11 +23,12 @@ from graphlathe.effects.update_state import (
 )
 from graphlathe.effects.verify import Effects
 from graphlathe.ir import Graph
+from graphlathe.options import Options
+from graphlathe.passes.interface import bind_inputs
 from graphlathe.passes.manager import Pass, PassManager
 from graphlathe.passes.optimizer import remove_dead
 from graphlathe.report import KernelReport
 from graphlathe.rewrite.context import Context
-from graphlathe.transforms.interface import bind_inputs
 
 ENTRIES = (SPREAD, SHRINK, EXTEND, MERGE, CLUSTER, PRUNE)
 _LOWER = "lower_effects"
@@ -35,22 +36,34 @@ _PRUNE = Pass(PRUNE, prune_kernel_outputs)
 
 
 class EffectSteps:
-    def __init__(
-        self, effects: Effects | None, *, optimizes: bool, clusters: bool, lowers: bool, trusts_names: bool
-    ) -> None:
-        self.guard = effects and OrderGuard(effects)
-        self.optimizes, self.clusters, self.lowers, self.trusts_names = optimizes, clusters, lowers, trusts_names
-        self.kernels: list[KernelReport] = []
-
-    def open(self, manager: PassManager) -> None:
+    def __init__(self, effects: Effects | None, manager: PassManager, options: Options, *, optimizes: bool) -> None:
         """From here on, every pass keeps the accesses to state in order."""
+        self.guard, self.manager, self.optimizes = effects and OrderGuard(effects), manager, optimizes
+        self.clusters, self.lowers, self.trusts_names = (
+            options.kernels,
+            options.effects == "lower",
+            options.trust_dim_names,
+        )
+        self.kernels: list[KernelReport] = []
         if self.guard:
             manager.after_each_pass.append(self.guard.restore)
-            if self.optimizes:
-                Pass(SPREAD, spread_update_state)(manager)
 
-    def close(self, manager: PassManager) -> None:
-        model = manager.context.model
+    def open(self) -> None:
+        if self.guard and self.optimizes:
+            Pass(SPREAD, spread_update_state)(self.manager)
+
+    def lower(self) -> None:
+        """If the options ask for that, and it is not done yet."""
+        manager = self.manager
+        if self.guard and self.lowers:
+            manager.after_each_pass.remove(self.guard.restore)
+            self.guard = None
+            Pass(_LOWER, self._lower)(manager)
+            for step in (remove_dead, _PRUNE) if self.optimizes and manager.context.model.functions else ():
+                step(manager)
+
+    def close(self) -> None:
+        manager, model = self.manager, self.manager.context.model
         if self.clusters:
             Pass(CLUSTER, cluster_kernels)(manager)
         written_before = written_values(model)
@@ -63,12 +76,8 @@ class EffectSteps:
                 _PRUNE,
             ):
                 step(manager)
-        if self.guard and self.lowers:
-            manager.after_each_pass.remove(self.guard.restore)
-            Pass(_LOWER, self._lower)(manager)
-            for step in (remove_dead, _PRUNE) if self.optimizes and model.functions else ():
-                step(manager)
-        elif self.guard and self.optimizes:
+        self.lower()
+        if self.guard and self.optimizes:
             Pass(SHRINK, shrink_update_state)(manager)
         self.kernels = kernel_reports(written_before, model)
 

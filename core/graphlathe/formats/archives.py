@@ -16,8 +16,8 @@ from typing import IO, NamedTuple
 from graphlathe.errors import InvalidModel
 from graphlathe.formats.source import PYTORCH, not_a_model
 from graphlathe.ir import Scratch
-from graphlathe.options import TEXT_SUFFIXES
-from graphlathe.task import Limits
+from graphlathe.limits import Limits
+from graphlathe.option_types import TEXT_SUFFIXES
 
 _CHUNK_BYTES = 1 << 20
 _MOST_MEMBERS = 50_000

@@ -13,7 +13,7 @@ from graphlathe.formats.data_files import data_entry
 from graphlathe.formats.skeleton import graphs_in, nodes_in, scan, tensors_in
 from graphlathe.formats.source import as_onnx_file
 from graphlathe.ir import Scratch
-from graphlathe.task import LOCAL_LIMITS
+from graphlathe.limits import LOCAL_LIMITS
 
 
 def data_files(model: Path) -> list[Path]:

@@ -5,7 +5,7 @@ import io
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -16,20 +16,21 @@ from graphlathe.ir import Span
 from graphlathe.ir.storage import Flipped
 from graphlathe.report import ResultFile
 
-_BLOCK_BYTES, _BLOCKS_AHEAD = 1 << 18, 3
 _LARGEST_AHEAD = 1 << 25
 
 Ready = bytes | memoryview | Span
 
 
-def write_file(path: Path, pieces: list[Piece], needs_digest: bool) -> ResultFile:
-    digest = ""
+def write_file(path: Path, pieces: list[Piece]) -> ResultFile:
+    """Its `sha256` is left empty."""
     with path.open("wb") as file:
-        if needs_digest:
-            digest = _write_and_hash(file, _transposed_ahead(pieces))
-        else:
-            _write(file, _transposed_ahead(pieces))
-    return ResultFile(name=path.name, bytes=length_of(pieces), sha256=digest)
+        _write(file, _transposed_ahead(pieces))
+    return ResultFile(name=path.name, bytes=length_of(pieces), sha256="")
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _transposed_ahead(pieces: list[Piece]) -> Iterator[Ready]:
@@ -63,32 +64,3 @@ def _copy_in_kernel(file: BinaryIO, span: Span) -> Span:
         while offset < end and (count := os.sendfile(file.fileno(), source.fileno(), offset, end - offset)):
             offset += count
     return Span(span.path, offset, end - offset)
-
-
-def _write_and_hash(file: BinaryIO, pieces: Iterable[Ready]) -> str:
-    digest, hashing = hashlib.sha256(), deque[Future[None]]()
-    # Hashing takes longer than copying, so it gets a thread.
-    with ThreadPoolExecutor(1) as hasher:
-        for block in _blocks(pieces):
-            hashing.append(hasher.submit(digest.update, block))
-            file.write(block)
-            if len(hashing) > _BLOCKS_AHEAD:
-                hashing.popleft().result()
-    return digest.hexdigest()
-
-
-def _blocks(pieces: Iterable[Ready]) -> Iterator[bytes | memoryview]:
-    """The content, with short pieces joined."""
-    short: list[bytes | memoryview] = []
-    size = 0
-    for piece in pieces:
-        for chunk in piece.chunks() if isinstance(piece, Span) else [piece]:
-            if short and size + len(chunk) > _BLOCK_BYTES:
-                yield b"".join(short)
-                short, size = [], 0
-            if len(chunk) > _BLOCK_BYTES:
-                yield chunk
-            else:
-                short.append(chunk)
-                size += len(chunk)
-    yield b"".join(short)

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from graphlathe.errors import InvalidOption
 from graphlathe.formats.links import entry_of, leads_through, real_path
 from graphlathe.manifest import MANIFEST_NAME, Manifest
-from graphlathe.options import TEXT_SUFFIXES
+from graphlathe.option_types import TEXT_SUFFIXES
 
 MODEL_SUFFIXES = (".onnx", *TEXT_SUFFIXES)
 _REPORT_SUFFIXES = (".json", ".html", ".htm")

@@ -59,3 +59,10 @@ class Namer:
                 stem = value.producer.operator.op_type.lower() if value.producer else "constant"
                 names[value] = self.claim(value.name, taken, stem)
         return scope
+
+
+def settle_names(model: Model) -> None:
+    """Gives each value of the main graph the name that it will be written under."""
+    for value, name in Namer(model).scope(model.graph, {}, set()).names.items():
+        if value:
+            value.name = name

@@ -9,7 +9,7 @@ from graphlathe.formats.skeleton import nodes_in, scan, tensors_in
 from graphlathe.formats.source import as_onnx_file
 from graphlathe.ir import Scratch
 from graphlathe.ir.tensor import SMALL_BYTES
-from graphlathe.task import Limits
+from graphlathe.limits import Limits
 
 _LONGEST_LIST = 256
 

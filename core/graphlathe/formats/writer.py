@@ -31,9 +31,9 @@ class Layout:
     def size(self) -> int:
         return sum(map(wire.length_of, self.files.values()))
 
-    def write(self, folder: Path, *, digests: bool = False) -> list[ResultFile]:
-        """Without `digests`, each `sha256` is empty."""
-        return [write_file(folder / name, pieces, digests) for name, pieces in self.files.items()]
+    def write(self, folder: Path) -> list[ResultFile]:
+        """Each `sha256` is empty, since most files that are written are never delivered."""
+        return [write_file(folder / name, pieces) for name, pieces in self.files.items()]
 
 
 def lay_out(model: Model, name: str, external_data: str = "auto") -> Layout:

@@ -1,11 +1,13 @@
 """Copying graphs, and binding a function's attributes while doing so."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from onnx import AttributeProto
 
-from graphlathe.ir.graph import ABSENT, Endpoint, Graph, Node, Value
+from graphlathe.ir import order
+from graphlathe.ir.graph import ABSENT, Endpoint, Graph, Model, Node, Value
 from graphlathe.ir.operators import find_operator
 
 Bindings = Mapping[str, Any]
@@ -66,3 +68,22 @@ def instantiate(function: Graph, call: Node) -> Graph | None:
     if any(isinstance(value, Graph | list) for value in bindings.values()):
         return None
     return clone_graph(function, bindings)
+
+
+def clone_model(model: Model) -> Model:
+    """A copy that later passes can change freely. It shares the weights, and has to be inferred again."""
+
+    def clone(outer: Graph) -> Graph:
+        for graph in outer.with_bodies():
+            order.sort(graph)
+        copied, opsets = clone_graph(outer), dict(outer.opsets)
+        for graph in copied.with_bodies():
+            graph.opsets = opsets
+            for value in graph.inputs:
+                value.declared = deepcopy(value.declared)
+            for endpoint in graph.outputs:
+                endpoint.info = deepcopy(endpoint.info)
+        return copied
+
+    functions = {key: clone(function) for key, function in model.functions.items()}
+    return Model(model.source, clone(model.graph), functions, model.ir_version)

@@ -22,14 +22,11 @@ class Pass:
         return manager.run(self, manager.context.model.graph)
 
 
-Step = Callable[["PassManager"], object]
-"""One line of a plan: a pass on the main graph, or anything that runs some."""
-
-
 class PassManager:
-    def __init__(self, context: Context, progress: Callable[[str], None], checkpoint: Callable[[str], None]) -> None:
-        """`checkpoint` is told the name of each pass that has changed the model."""
-        self.context, self.progress, self.checkpoint = context, progress, checkpoint
+    def __init__(self, context: Context, progress: Callable[[str], None]) -> None:
+        self.context, self.progress = context, progress
+        self.on_change: Callable[[str], None] | None = None
+        """It is told the name of each pass that has changed the model."""
         self.reports: list[PassReport] = []
         self.after_each_pass: list[Callable[[], None]] = []
 
@@ -50,6 +47,6 @@ class PassManager:
         if is_outermost:
             after = count_ops(context.model).total() if fired else ops
             self.reports.append(PassReport(name=name, seconds=seconds, ops_before=ops, ops_after=after, rules=fired))
-        if fired:
-            self.checkpoint(name + context.place)
+        if fired and self.on_change:
+            self.on_change(name + context.place)
         return bool(fired)

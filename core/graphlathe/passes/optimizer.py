@@ -15,6 +15,7 @@ from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.driver import endless, rewrite_graph
 from graphlathe.rewrite.entry import Entry
 from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rules import FAMILIES
 
 REPLAY = Entry("replay", "cleanup", "Every node goes through the insert-time optimizer once")
 SIMPLIFY = Entry("simplify", "cleanup", "The rules are applied until none fires")
@@ -43,6 +44,12 @@ def apply_everywhere(name: str, rules: RuleSet) -> Pass:
                 context.inference.anew(node)
 
     return Pass(name, apply)
+
+
+fold_shapes = apply_everywhere(
+    "fold_shapes", FAMILIES["shapes"] + FAMILIES["no-ops"].where(lambda rule: "Slice" in rule.ops)
+)
+"""For the steps that need parameters to be constants before the optimizer has run."""
 
 
 class Optimizer:

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from graphlathe import runtime
-from graphlathe.errors import InvalidOption, ValidationFailed
-from graphlathe.formats.copying import write_file
+from graphlathe.errors import ValidationFailed
+from graphlathe.formats.copying import digest_of, write_file
 from graphlathe.formats.outline import outline
+from graphlathe.frontends.original import Original
 from graphlathe.ir import Scratch
 from graphlathe.options import CompareOptions, InspectOptions
-from graphlathe.pipeline.attempt import Outcome
+from graphlathe.pipeline.attempt import Result
+from graphlathe.pipeline.bisection import right_result
 from graphlathe.pipeline.catalogue import entries
 from graphlathe.pipeline.inspection import describe
 from graphlathe.pipeline.job import Job
-from graphlathe.pipeline.original import Original
 from graphlathe.pipeline.reporting import make_report, versions
-from graphlathe.pipeline.search import right_result
 from graphlathe.pipeline.stages import Progress, Stages
 from graphlathe.report import Inspection, Report, ResultFile, RuleInfo, Variant
 from graphlathe.task import Task
@@ -26,49 +26,42 @@ __all__ = ["compare", "draw", "inspect", "list_rules", "run", "versions"]
 
 
 def run(task: Task, progress: Progress = lambda stage: None) -> Report:
-    """Optimize, or split if the options have parts. The files go into the task's folder; a refusal leaves nothing."""
+    """Optimize, or split if the options have parts. The files go into the task's folder; a refusal leaves nothing.
+
+    The searches that few requests need are imported late, since start-up time counts.
+    """
     with _workplace(task) as scratch:
-        job = Job(task, scratch, Stages(progress))
-        outcome, variants = _best_result(job)
-        report = make_report(job, outcome)
-        if outcome.is_right and (task.options.measure or task.options.tune):
+        job, options, variants = Job(task, scratch, Stages(progress)), task.options, list[Variant]()
+        result = right_result(job, job.plan)
+        if options.tune and result.is_right:
+            from graphlathe.pipeline.tuning import fastest_variant
+
+            result, variants = fastest_variant(job, result)
+        precise = result
+        if options.precision and not job.plan.recipe and result.is_right:
+            from graphlathe.pipeline.compression import compressed
+
+            result = compressed(job, precise, options.precision)
+        report = make_report(job, result, precise.draft)
+        if result.is_right and (options.measure or options.tune):
             from graphlathe.pipeline.tuning import speed_of
 
-            if isinstance(speed := speed_of(job, outcome), str):
-                report.hints.append(f"nothing was timed: {speed}")
-            else:
-                report.speed = speed.model_copy(update={"variants": variants})
-        status = report.validation.status
-        if status == "failed" or (status == "unverified" and task.options.validation == "require"):
-            report.files = []
-            raise ValidationFailed(f"the result is not verified: {report.validation.reason}", report)
-        for file in outcome.files:
-            (outcome.folder / file.name).replace(task.folder / file.name)
+            try:
+                report.speed = speed_of(job, result).model_copy(update={"variants": variants})
+            except runtime.RunFailed as error:
+                report.hints.append(f"nothing was timed: {error}")
+        _deliver(result, report, task)
         return report
 
 
-def _best_result(job: Job) -> tuple[Outcome, list[Variant]]:
-    """The searches that few requests need are imported late, since start-up time counts."""
-    options, variants = job.plan.options, list[Variant]()
-    is_searched = options.precision in ("fp16", "int8") and job.reference is not None
-    if is_searched and job.reference and job.reference.effects and options.effects != "lower":
-        if options.precision == "int8":
-            raise InvalidOption("precision=int8 needs effects=lower on a stateful model")
-        is_searched = False
-    outcome = right_result(job, job.plan.in_full_precision() if is_searched else job.plan)
-    if options.tune and outcome.is_right:
-        from graphlathe.pipeline.tuning import fastest_variant
-
-        outcome, variants = fastest_variant(job, outcome)
-    if is_searched and outcome.is_right:
-        from graphlathe.pipeline.float16 import in_half_precision
-        from graphlathe.pipeline.int8 import within_error
-
-        base, plan = outcome, job.plan.without(outcome.plan.dropped)
-        outcome = (within_error if options.precision == "int8" else in_half_precision)(job, plan, base)
-        outcome.validation.dropped_rules = base.validation.dropped_rules
-        outcome.validation.reason = outcome.validation.reason or base.validation.reason
-    return outcome, variants
+def _deliver(result: Result, report: Report, task: Task) -> None:
+    status = report.validation.status
+    if status == "failed" or (status == "unverified" and task.options.validation == "require"):
+        report.files = []
+        raise ValidationFailed(f"the result is not verified: {report.validation.reason}", report)
+    for file in report.files:
+        path = (result.folder / file.name).replace(task.folder / file.name)
+        file.sha256 = digest_of(path) if task.needs_digests else ""
 
 
 def compare(task: Task, options: CompareOptions, progress: Progress = lambda stage: None) -> Report:
@@ -87,7 +80,8 @@ def inspect(task: Task, options: InspectOptions) -> Inspection:
 def draw(task: Task, model: Path, name: str) -> ResultFile:
     """Write a model's graph, without its weights, into the task's folder."""
     with _workplace(task) as scratch:
-        return write_file(task.folder / name, [outline(model, scratch, task.limits)], needs_digest=True)
+        file = write_file(task.folder / name, [outline(model, scratch, task.limits)])
+        return file.model_copy(update={"sha256": digest_of(task.folder / name)})
 
 
 def list_rules() -> list[RuleInfo]:

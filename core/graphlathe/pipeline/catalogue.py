@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from graphlathe import rules
 from graphlathe.effects import steps, update_state
 from graphlathe.errors import unknown_name
+from graphlathe.legalize.driver import DETOUR
 from graphlathe.passes.batch_branches import BATCH_BRANCHES
 from graphlathe.passes.bodies import BODIES
 from graphlathe.passes.captures import PRUNE_CAPTURES, SHARE_WEIGHTS
@@ -20,8 +21,7 @@ from graphlathe.rewrite.emitter import MERGE_CONSTANTS
 from graphlathe.rewrite.entry import Entry
 from graphlathe.rewrite.insertion import FOLD, LIFT, MERGE_BROADCASTS, SWAP_CAST
 from graphlathe.rewrite.rule import RuleSet
-from graphlathe.targets import TARGETS
-from graphlathe.transforms.opset import DETOUR
+from graphlathe.targets import TARGET_NAMES, target_named
 
 _PASSES = (
     REPLAY,
@@ -43,9 +43,13 @@ def generic_rules() -> RuleSet:
     return sum((members.as_family(name) for name, members in families.items()), RuleSet())
 
 
+def fusions() -> RuleSet:
+    """Those of all targets, some of which share theirs."""
+    return RuleSet({rule.name: rule for name in TARGET_NAMES for rule in target_named(name).fusions}.values())
+
+
 def entries() -> list[Entry]:
-    fusions = [rule for target in TARGETS.values() for rule in target.fusions]
-    return [*_INSERT_TIME, *generic_rules(), *fusions, DETOUR, *_PASSES, DECLARE_SHAPES, SPELL_APART, *steps.ENTRIES]
+    return [*_INSERT_TIME, *generic_rules(), *fusions(), DETOUR, *_PASSES, DECLARE_SHAPES, SPELL_APART, *steps.ENTRIES]
 
 
 def named(names: Iterable[str], known: Sequence[Entry]) -> set[str]:

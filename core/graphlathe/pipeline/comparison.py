@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
+from graphlathe.contract import Contract
 from graphlathe.errors import InvalidOption
+from graphlathe.frontends.original import Original
+from graphlathe.frontends.reference import Reference
 from graphlathe.ir import Graph, Model, Scratch, dtypes
 from graphlathe.options import CompareOptions, Options
-from graphlathe.pipeline.original import Original
-from graphlathe.pipeline.reference import Reference
 from graphlathe.pipeline.reporting import versions
 from graphlathe.pipeline.stages import Stages
 from graphlathe.report import Difference, MemoUse, Report, Seconds, Validation
 from graphlathe.runtime import RunFailed
 from graphlathe.task import Task
-from graphlathe.transforms.contract import Contract
 from graphlathe.validation import timing
 from graphlathe.validation.budgets import Budget
 from graphlathe.validation.compare import compare

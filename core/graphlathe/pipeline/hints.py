@@ -14,7 +14,7 @@ from graphlathe.report import Explanation
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.explain import verdicts
 from graphlathe.rewrite.rule import Rule, RuleSet
-from graphlathe.transforms.renaming import notes_size
+from graphlathe.transforms.strip.step import notes_size
 
 _NOTABLE_SHAPE_OPS = 3
 _NOTABLE_NOTES, _NOTABLE_SHARE = 1024, 0.05

@@ -5,10 +5,10 @@ import fnmatch
 from onnx import ValueInfoProto
 
 from graphlathe.errors import nearest_names
+from graphlathe.frontends.original import Original
 from graphlathe.ir import Value, dtypes
 from graphlathe.ir.declarations import declared_shape, store_type
 from graphlathe.options import InspectOptions, Options
-from graphlathe.pipeline.original import Original
 from graphlathe.report import Inspection, ValueSummary
 
 

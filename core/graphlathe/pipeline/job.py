@@ -1,25 +1,27 @@
 """What all attempts of one request share: the original, and what a result is held against."""
 
 import time
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from graphlathe.compress import scheme_for
+from graphlathe.contract import Contract
 from graphlathe.errors import InvalidOption
 from graphlathe.formats.writer import Layout
+from graphlathe.frontends.original import Original
 from graphlathe.ir import Scratch
+from graphlathe.legalize.driver import check_opset, op_types_named
 from graphlathe.pipeline import catalogue
-from graphlathe.pipeline.original import Original
 from graphlathe.pipeline.plan import Plan
 from graphlathe.pipeline.stages import Stages
 from graphlathe.report import ResultFile, Validation
 from graphlathe.rewrite.rule import RuleSet
 from graphlathe.task import Task
-from graphlathe.transforms.contract import Contract
-from graphlathe.transforms.opset import check_opset, op_types_named
 
 if TYPE_CHECKING:
-    from graphlathe.pipeline.reference import Reference
+    from graphlathe.frontends.reference import Reference
     from graphlathe.validation.validator import Validator
 
 _LARGEST_RULES_FILE = 1 << 20
@@ -38,11 +40,13 @@ class Job:
             requested = list({name: None for group in parts for name in group})
             self.plan = self.plan.changed(outputs=requested, effects="lower")
         if task.options.opset is not None:
-            check_opset(task.options.opset, must_run=task.options.validation != "off")
+            check_opset(task.options.opset, self.plan.target, must_run=task.options.validation != "off")
         with stage("read"):
             self.original = Original(task, scratch)
         avoided = op_types_named(task.options.avoid, self.original.summary.op_types)
         self.plan = self.plan.changed(avoid=sorted(avoided))
+        if (precision := task.options.precision) and (task.options.validation == "off" or not task.options.is_lossy):
+            self.plan = replace(self.plan, recipe=scheme_for(precision).unsearched(task.options))
         self.assumptions: list[str] = []
         self.reference: Reference | None = None
         if task.options.validation != "off":
@@ -53,7 +57,7 @@ class Job:
                 self.assumptions.append(f"dim names are not trusted: {name} has two sizes in one validation input")
 
     def _make_reference(self) -> "Reference":
-        from graphlathe.pipeline import reference  # a command that needs none starts faster
+        from graphlathe.frontends import reference  # a command that needs none starts faster
 
         return reference.Reference(self.original, self.plan.options)
 
@@ -66,14 +70,12 @@ class Job:
         """Whether a search should settle for what it has, so that the job ends within its limit."""
         return time.monotonic() - self._start > self.task.limits.job_time_limit * _SEARCH_SHARE
 
-    def write(
-        self, layout: Layout, *, is_result: bool = False, needs_digests: bool = False
-    ) -> tuple[Path, list[ResultFile]]:
+    def write(self, layout: Layout, *, is_result: bool = False) -> tuple[Path, list[ResultFile]]:
         """A result gets a folder of its own. All else is overwritten by the next."""
         folder = self.scratch.new_file() if is_result else self.scratch.folder / "draft"
         folder.mkdir(exist_ok=True)
         with self.stage("write"):
-            return folder, layout.write(folder, digests=self.task.needs_digests and needs_digests)
+            return folder, layout.write(folder)
 
     def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:
         if self.reference is None:

@@ -7,13 +7,13 @@ from graphlathe.formats.reader import read_model
 from graphlathe.formats.text import as_text
 from graphlathe.formats.wire import length_of
 from graphlathe.formats.writer import Layout, as_skeleton, lay_out_parts
+from graphlathe.frontends.original import summarize
+from graphlathe.frontends.prepare import Prepared, prepare
 from graphlathe.ir import Model, Scratch
 from graphlathe.manifest import MANIFEST_NAME
 from graphlathe.options import Options
-from graphlathe.pipeline.original import summarize
-from graphlathe.pipeline.prepare import Prepared, prepare
+from graphlathe.pipeline.split import split
 from graphlathe.report import ModelSummary, PartReport
-from graphlathe.transforms.split import split
 
 
 @dataclass
@@ -34,9 +34,15 @@ def make_output(prepared: Prepared, layout: Layout, options: Options, scratch: S
     if options.format == "text":
         layout = Layout({options.name: [as_text(as_skeleton(model, scratch))]})
     elif options.format == "flat":
-        lines = flat_json(read_model(as_skeleton(model, scratch)), prepared.input_mask, prepared.output_mask)
+        lines = flat_json(read_model(as_skeleton(model, scratch)), *masks(prepared, options))
         layout = Layout({options.name: [scratch.spill(line) if len(line) > 1 << 16 else line for line in lines]})
     return Output(layout, [options.name], summarize([model], layout.size))
+
+
+def masks(prepared: Prepared, options: Options) -> tuple[list[bool], list[bool]]:
+    """Which of the requested inputs and outputs the model has. Without a cut, those are its own."""
+    graph = prepared.model.graph
+    return prepared.input_mask or [True] * len(graph.inputs), list(map(bool, options.outputs or graph.outputs))
 
 
 def _split(model: Model, groups: list[list[str]], options: Options, scratch: Scratch) -> Output:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from graphlathe.formats.source import as_onnx_file
-from graphlathe.pipeline.attempt import Outcome, attempt
+from graphlathe.pipeline.attempt import Result, attempt
 from graphlathe.pipeline.job import Job
 from graphlathe.report import Speed, Variant
 from graphlathe.rewrite.driver import FaultyRules
@@ -32,27 +32,28 @@ _LEAST_GAIN = 1.01
 """A variant that wins only by noise costs nothing, and one that is passed over costs its gain."""
 
 
-def _runner(job: Job, outcome: Outcome) -> Runner:
-    return job.validator.runner([as_onnx_file(outcome.path, job.scratch)], outcome.contract)
+def _runner(job: Job, result: Result) -> Runner:
+    return job.validator.runner([as_onnx_file(result.paths[0], job.scratch)], result.draft.contract)
 
 
-def fastest_variant(job: Job, plain: Outcome) -> tuple[Outcome, list[Variant]]:
+def fastest_variant(job: Job, plain: Result) -> tuple[Result, list[Variant]]:
     """Each change is tried on top of the best so far, and kept if it is faster and validates."""
     best, threads = plain, plain.plan.options.threads
     variants = [chosen := _variant(plain, 1.0)]
-    if not job.validator.trials or plain.rewritten.prepared.effects:
+    if not job.validator.trials or plain.draft.prepared.effects:
         return plain, []
+    start = plain.draft.checkpoints["canonicalize"]
     for change in _CHANGES:
         if change.ops.isdisjoint(best.output.summary.op_types) or job.is_short_of_time():
             continue
         options = best.plan.options
         plan = best.plan.changed(enable=[*options.enable, *change.enable], skip=[*options.skip, *change.skip])
-        if not (set(change.skip) & best.fired or plan.enabled - best.plan.enabled):
+        if not (set(change.skip) & best.draft.fired or plan.enabled - best.plan.enabled):
             continue
         job.stage.progress(f"tune {' '.join((*change.enable, *change.skip))}")
         try:
-            candidate = attempt(job, plan, validates=False)
-            if candidate.fired == best.fired:
+            candidate = attempt(job, plan, start, validates=False)
+            if candidate.draft.fired == best.draft.fired:
                 candidate.discard()
                 continue
             speed = timing.race(_runner(job, best), _runner(job, candidate), job.validator.typical_feed, threads)
@@ -60,31 +61,27 @@ def fastest_variant(job: Job, plain: Outcome) -> tuple[Outcome, list[Variant]]:
             continue
         candidate.discard()
         variants.append(_variant(candidate, chosen.speedup * speed.speedup))
-        if speed.speedup > _LEAST_GAIN and (checked := attempt(job, plan)).is_right:
-            checked.validation.dropped_rules = best.validation.dropped_rules
+        if speed.speedup > _LEAST_GAIN and (checked := attempt(job, plan, start)).is_right:
             best.discard()
             best, chosen = checked, variants[-1]
     chosen.chosen = True
     return best, variants
 
 
-def _variant(outcome: Outcome, speedup: float) -> Variant:
-    options = outcome.plan.options
-    return Variant(enable=options.enable, skip=[*options.skip, *sorted(outcome.plan.dropped)], speedup=speedup)
+def _variant(result: Result, speedup: float) -> Variant:
+    options = result.plan.options
+    return Variant(enable=options.enable, skip=[*options.skip, *sorted(result.plan.dropped)], speedup=speedup)
 
 
-def speed_of(job: Job, outcome: Outcome) -> Speed | str:
-    """Or why the models cannot be timed."""
+def speed_of(job: Job, result: Result) -> Speed:
+    """Raises `RunFailed` with the reason why the models cannot be timed."""
     validator = job.validator
-    if validator.obstacle or validator.cut_inputs or outcome.rewritten.prepared.effects:
-        return validator.obstacle or "a stateful model, or one that is cut at its inputs, has no original to race"
-    if (batch := outcome.contract.batch) and isinstance(batch.new, int):
-        return "the original and the result take batches of different sizes"
-    job.stage.progress("measure")
-    try:
-        result = _runner(job, outcome)
-        return timing.measure(
-            validator.original, result, validator.typical_feed, outcome.plan.options.threads, job.scratch
+    if validator.obstacle or validator.cut_inputs or result.draft.prepared.effects:
+        raise RunFailed(
+            validator.obstacle or "a stateful model, or one that is cut at its inputs, has no original to race"
         )
-    except RunFailed as error:
-        return str(error)
+    if not all(adapter.can_be_timed for adapter in result.draft.contract.adapters):
+        raise RunFailed("the original and the result take batches of different sizes")
+    job.stage.progress("measure")
+    runner, threads = _runner(job, result), result.plan.options.threads
+    return timing.measure(validator.original, runner, validator.typical_feed, threads, job.scratch)

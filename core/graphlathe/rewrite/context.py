@@ -24,10 +24,10 @@ class Context:
     fold_limit: int
     keep: Collection[str] = ()
     """The names of values and functions that must survive."""
-    avoid: frozenset[str] = frozenset()
-    """The op types that no rule may produce."""
     fired: Counter[str] = field(default_factory=Counter)
     trace: list[Firing] | None = None
+    is_budgeted: bool = False
+    """Whether the model has lost precision by now, and will be judged by budgets."""
     place: str = ""
     """The body or function that is being rewritten, in words."""
 

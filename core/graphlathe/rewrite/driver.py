@@ -1,6 +1,6 @@
 """The worklist driver: offers each node to the rules for its op, until nothing changes. It trusts no rule."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +89,7 @@ def _changes(node: Node, results: Sequence[Value]) -> Changes:
 
 def _apply_first(rules: Sequence[Rule], node: Node, build: Builder) -> Changes | None:
     """What the first rule that fires wants replaced, and by what."""
-    may_round = not any(map(forbids_rounding, node.outputs))
+    may_round = _may_round(node.outputs, build)
     for rule in rules:
         if (may_round or rule.exact) and (rule.emits is None or _may_emit(rule.emits, node, build)):
             if (changes := _try(rule, node, build)) is not None:
@@ -101,9 +101,13 @@ def _apply_first(rules: Sequence[Rule], node: Node, build: Builder) -> Changes |
     return None
 
 
+def _may_round(values: Iterable[Value], build: Builder) -> bool:
+    return not any(forbids_rounding(value, is_budgeted=build.context.is_budgeted) for value in values)
+
+
 def _may_emit(op: str, node: Node, build: Builder) -> bool:
     operator, context = build.operator(op), build.context
-    return operator.op_type not in context.avoid and context.target.may_fuse(operator, node.output.dtype)
+    return operator.op_type not in context.target.avoided and context.target.may_fuse(operator, node.output.dtype)
 
 
 def _try(rule: Rule, node: Node, build: Builder) -> Changes | None:
@@ -118,9 +122,9 @@ def _try(rule: Rule, node: Node, build: Builder) -> Changes | None:
         raise
     except Exception as error:
         raise FaultyRules([rule.name], f"{rule.name} raised {type(error).__name__} on {node}: {error}") from error
-    if results == node.outputs or not (rule.exact or not any(map(forbids_rounding, build.also_replaced))):
+    if results == node.outputs or not (rule.exact or _may_round(build.also_replaced, build)):
         return None
-    if not node.bodies and ((rule.default and _grows_the_file(changes, build)) or _adds_avoided_op(node, build)):
+    if not node.bodies and ((rule.default and _grows_the_file(changes, build)) or _adds_illegal_op(node, build)):
         return None  # a body's constants and nodes only move
     for old, new in changes.items():
         maker = new.producer
@@ -130,9 +134,12 @@ def _try(rule: Rule, node: Node, build: Builder) -> Changes | None:
     return changes
 
 
-def _adds_avoided_op(node: Node, build: Builder) -> bool:
-    avoid = build.context.avoid
-    return bool(avoid) and any(new.op != node.op and new.operator.op_type in avoid for new in build.new_nodes)
+def _adds_illegal_op(node: Node, build: Builder) -> bool:
+    """A node that is illegal already may be made again."""
+    target = build.context.target
+    if not target.is_restricted:
+        return False
+    return any(target.illegal(new) and not (new.op == node.op and target.illegal(node)) for new in build.new_nodes)
 
 
 def _grows_the_file(changes: Changes, build: Builder) -> bool:

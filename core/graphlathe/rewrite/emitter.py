@@ -46,7 +46,7 @@ class Emitter(Editor, ABC):
     def can(self, op: str, dtype: int) -> bool:
         """Whether the model's opset has the op, the target a kernel for it in this type, and the user no objection."""
         operator = self.operator(op)
-        return operator.op_type not in self.context.avoid and self.context.target.has_kernel(operator, dtype)
+        return operator.op_type not in self.context.target.avoided and self.context.target.has_kernel(operator, dtype)
 
     def const(self, content: Tensor | Array | Sequence[int] | float, dtype: int = dtypes.INT64) -> Value:
         """A constant. `dtype` applies to Python numbers and lists."""

@@ -92,7 +92,7 @@ def _obstacle(rule: Rule, node: Node, build: Builder) -> tuple[str, int | None]:
         later = (n for n in opsets if context.target.may_fuse(find_operator("", rule.emits, n), dtype))
         if operator.domain not in context.target.domains:
             return "it needs target=onnxruntime", None
-        if operator.op_type in context.avoid:
+        if operator.op_type in context.target.avoided:
             return f"the result must not contain {operator.op_type}", None
         if not context.target.may_fuse(operator, dtype):
             if (opset := next(later, None)) is None:

@@ -1,6 +1,8 @@
 """What rewriting asks about the runtime that the result is for. The defaults describe the ONNX specification."""
 
-from typing import Any, Protocol
+import copy
+from collections.abc import Iterable
+from typing import Any, Protocol, Self
 
 from graphlathe.ir import Graph, Node, Operator, Value
 
@@ -19,6 +21,32 @@ class Emits(Protocol):
 class Target:
     domains: frozenset[str] = frozenset({""})
     """The domains whose ops rules may produce."""
+    avoided: frozenset[str] = frozenset()
+    """The op types that the result must not contain, in any form."""
+    largest_weight_pair = 254
+    """The most that two neighbouring int8 weights of a product may add up to."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def avoiding(self, op_types: Iterable[str]) -> Self:
+        """The same target without some ops."""
+        narrower = copy.copy(self)
+        narrower.avoided = frozenset(op_types)
+        return narrower
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether anything can be illegal."""
+        return bool(self.avoided)
+
+    def illegal(self, node: Node) -> str | None:
+        """Why the result must not contain the node."""
+        return "no decomposition of it into other ops fits here" if node.operator.op_type in self.avoided else None
+
+    def lack_of(self, operator: Operator, node: Node) -> str | None:
+        """Why the node would not run as this version of its op, though the specification allows it."""
+        return None
 
     def has_kernel(self, operator: Operator, dtype: int) -> bool:
         """Whether the runtime runs the op on data of this type."""

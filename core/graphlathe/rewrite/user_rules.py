@@ -250,7 +250,7 @@ def _build(function: FunctionProto, build: Builder, bound: dict[str, Any]) -> Se
         attributes = {
             a.name: bound[f"@{a.ref_attr_name}"] if a.ref_attr_name else _attribute(a) for a in proto.attribute
         }
-        operands = _typed_alike([values[name] for name in proto.input])
+        operands = _typed_alike([values[name] for name in proto.input], operator)
         own = build.operator(operator.key if operator.domain else operator.op_type)
         for name, index in reversed(operator.input_index.items()):
             if name in own.attribute_types and index == len(operands) - 1:
@@ -265,9 +265,15 @@ def _build(function: FunctionProto, build: Builder, bound: dict[str, Any]) -> Se
     return [value if isinstance(value := values[name], Value) else build.const(value) for name in function.output]
 
 
-def _typed_alike(operands: list[Any]) -> list[Any]:
-    """Text has no short way to write a float16, so a float constant takes the type of the floats beside it."""
-    dtype = next((v.dtype for v in operands if isinstance(v, Value) and v.dtype in dtypes.FLOATS), dtypes.FLOAT)
+def _typed_alike(operands: list[Any], operator: Operator) -> list[Any]:
+    """Text has no short way to write a float16, so a float constant takes the type of operands that must share it."""
+    formals = operator.schema.inputs if operator.schema else []
+    kinds = [formals[min(index, len(formals) - 1)].type_str if formals else "" for index in range(len(operands))]
+    pairs = list(zip(kinds, operands, strict=True))
+    types = {kind: v.dtype for kind, v in reversed(pairs) if isinstance(v, Value) and v.dtype in dtypes.FLOATS}
     return [
-        v.astype(dtypes.to_numpy(dtype)) if isinstance(v, np.ndarray) and v.dtype.kind == "f" else v for v in operands
+        v.astype(dtypes.to_numpy(types.get(kind, dtypes.FLOAT)))
+        if isinstance(v, np.ndarray) and v.dtype.kind == "f"
+        else v
+        for kind, v in pairs
     ]

@@ -1,7 +1,19 @@
 """Running onnxruntime in a child process, so that a crash of it is an error and no more."""
 
-from graphlathe.runtime.child import Settings, warm_up
+from graphlathe.runtime.child import Settings, operator_schemas, version, warm_up
 from graphlathe.runtime.process import Crashed, RunFailed, call, job_scope
 from graphlathe.runtime.session import Feed, Session, run_once
 
-__all__ = ["Crashed", "Feed", "RunFailed", "Session", "Settings", "call", "job_scope", "run_once", "warm_up"]
+__all__ = [
+    "Crashed",
+    "Feed",
+    "RunFailed",
+    "Session",
+    "Settings",
+    "call",
+    "job_scope",
+    "operator_schemas",
+    "run_once",
+    "version",
+    "warm_up",
+]

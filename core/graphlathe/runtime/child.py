@@ -161,5 +161,13 @@ def warm_up(model: bytes) -> None:
     _open(model, Settings(threads=1))
 
 
+def version() -> str:
+    return str(onnxruntime.__version__)
+
+
+def operator_schemas() -> list[Any]:
+    return list(onnxruntime.capi._pybind_state.get_all_operator_schema())
+
+
 def main() -> None:
     serve(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"), os.getppid())

@@ -10,10 +10,10 @@ import numpy as np
 
 from graphlathe.errors import InvalidOption, unknown_name
 from graphlathe.ir import Array, Graph, Value, dtypes
+from graphlathe.matching.selection import wildcard
 from graphlathe.ops.traits import MOVEMENT
-from graphlathe.options import Metric
+from graphlathe.option_types import Metric
 from graphlathe.report import OutputError
-from graphlathe.transforms.selection import wildcard
 from graphlathe.validation import measures
 from graphlathe.validation.compare import leaves, misfit
 from graphlathe.validation.measures import MEASURES, Pairs

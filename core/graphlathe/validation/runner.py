@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from graphlathe.contract import Adapter, Run
 from graphlathe.runtime import Feed, RunFailed, Session
-from graphlathe.validation.adapters import Adapter, Run
 from graphlathe.validation.runnable import Runnable
 
 Values = dict[str, Any]

@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,22 +10,37 @@ import numpy as np
 from graphlathe.errors import InvalidOption, unknown_name
 from graphlathe.ir import Array, Model, Value, dtypes
 from graphlathe.ir.declarations import DeclaredDim, declared_shape, fits
+from graphlathe.limits import Limits
 from graphlathe.runtime import Feed
-from graphlathe.task import Limits
-from graphlathe.transforms.contract import Batch
+from graphlathe.transforms.transform import AnyTransform
 
-_MOST_ROWS = 8
+_MOST_SLICES = 6
 
 
-def load_samples(path: Path, label: str, model: Model, limits: Limits, batch: Batch | None) -> list[Feed]:
-    """One feed, unless the sample has the batch size that the result is to take: then some of its rows, one by one."""
+def load_samples(
+    path: Path, label: str, model: Model, limits: Limits, transforms: Sequence[AnyTransform]
+) -> list[Feed]:
+    """One feed, unless a transform makes several of it."""
     arrays = _by_input(_read(path, label, limits), model, label)
     inputs = {value.name: value for value in model.graph.inputs}
-    feeds = list(_old_batches(arrays, batch)) if batch else [arrays]
+    feeds = [arrays]
+    for transform in reversed(transforms):
+        feeds = [each for feed in feeds for each in transform.feeds_of(feed, label)]
     check_shapes({name: array.shape for name, array in feeds[0].items()}, model, f"samples: {label!r}")
     if missing := [name for name, value in inputs.items() if name not in arrays and value.stored is None]:
         raise InvalidOption(f"samples: {label!r} has no array for the input {missing[0]!r}")
     return [{name: _converted(array, inputs[name], label) for name, array in feed.items()} for feed in feeds]
+
+
+def in_slices(label: str, feed: Feed, model: Model) -> list[tuple[str, Feed]]:
+    """Calibration needs some inputs to hold out, so one sample of many rows is taken as several of few."""
+    declared = _declared_inputs(model)
+    is_batched = all((dims := declared[name]) and not isinstance(dims[0], int) for name in feed)
+    counts = {len(array) for array in feed.values()} if is_batched else set()
+    if len(counts) != 1 or (count := counts.pop()) < 2 or any(array.ndim < 2 for array in feed.values()):
+        return [(label, feed)]
+    slices = np.array_split(np.arange(count), min(count, _MOST_SLICES))
+    return [(f"{label}[{n[0]}:{n[-1] + 1}]", {name: array[n] for name, array in feed.items()}) for n in slices]
 
 
 def _read(path: Path, label: str, limits: Limits) -> dict[str, Array]:
@@ -53,16 +68,6 @@ def _by_input(arrays: dict[str, Array], model: Model, label: str) -> dict[str, A
     if len(names) != len(arrays):
         raise InvalidOption(f"samples: {label!r} has {len(arrays)} arrays without names, but the inputs are {names}")
     return {name: arrays[key] for name, key in zip(names, numbered, strict=True)}
-
-
-def _old_batches(arrays: dict[str, Array], batch: Batch) -> Iterator[dict[str, Array]]:
-    sizes = {arrays[name].shape[axis : axis + 1] if name in arrays else () for name, axis in batch.inputs.items()}
-    if len(sizes) > 1 or not (size := sizes.pop()) or not size[0]:
-        yield arrays
-        return
-    for start in range(0, size[0], batch.old)[:_MOST_ROWS]:
-        rows = np.arange(start, start + batch.old)
-        yield arrays | {name: arrays[name].take(rows, axis, mode="wrap") for name, axis in batch.inputs.items()}
 
 
 def _converted(array: Array, value: Value, label: str) -> Array:

@@ -3,10 +3,10 @@
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, checker
 
 from graphlathe import runtime
+from graphlathe.contract import Contract
 from graphlathe.formats.skeleton import refer, tensors_in
 from graphlathe.ir import Model
 from graphlathe.ir.declarations import declared_shape
-from graphlathe.transforms.contract import Contract
 from graphlathe.validation.runnable import Runnable
 
 
@@ -26,20 +26,22 @@ def interface_complaint(expected: Model, result: ModelProto, contract: Contract)
     inputs = [value.declared or ValueInfoProto() for value in expected.graph.inputs]
     outputs = [endpoint.info for endpoint in expected.graph.outputs]
     for side, before, after in (("input", inputs, _inputs(result)), ("output", outputs, list(result.graph.output))):
-        names = [contract.names.get(info.name, info.name) for info in before]
-        if names != [info.name for info in after]:
+        wanted = [_as_promised(info, contract) for info in before]
+        if (names := [info.name for info in wanted]) != [info.name for info in after]:
             return f"its {side}s are {[info.name for info in after]} instead of {names}"
-        for old, new in zip(before, after, strict=True):
-            wanted = ValueInfoProto(type=old.type)
-            if old.name in contract.types:
-                wanted.type.tensor_type.elem_type = contract.types[old.name][1]
-            is_fixed = contract.may_fix_dims and _outline(wanted) == _outline(new)
-            is_corrected = (
-                side == "output" and old.name in contract.corrected and _outline(wanted)[0] == _outline(new)[0]
-            )
-            if wanted.type != new.type and not (is_fixed or is_corrected):
+        for old, want, got in zip(before, wanted, after, strict=True):
+            is_fixed = contract.frees_dims and _outline(want) == _outline(got)
+            is_corrected = side == "output" and old.name in contract.corrected and _outline(want)[0] == _outline(got)[0]
+            if want.type != got.type and not (is_fixed or is_corrected):
                 return f"the type of its {side} {old.name!r} changed"
     return None
+
+
+def _as_promised(declared: ValueInfoProto, contract: Contract) -> ValueInfoProto:
+    info = ValueInfoProto(name=declared.name, type=declared.type)
+    for adapter in contract.adapters:
+        adapter.declared(info)
+    return info
 
 
 def _inputs(model: ModelProto) -> list[ValueInfoProto]:

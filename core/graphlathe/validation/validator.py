@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from graphlathe.contract import Contract
 from graphlathe.formats.skeleton import scan
-from graphlathe.ir import Model, dtypes
+from graphlathe.ir import Model
+from graphlathe.limits import Limits
 from graphlathe.options import Options
 from graphlathe.report import OutputComparison, OutputError, Validation, ValidationRun
 from graphlathe.runtime import Feed, RunFailed
-from graphlathe.task import Limits
-from graphlathe.transforms.contract import Contract
-from graphlathe.validation.adapters import adapters_for
+from graphlathe.transforms.transform import AnyTransform
 from graphlathe.validation.budgets import Budget, Gauge, budgets_named
 from graphlathe.validation.compare import Tolerance, coarsest_types, compare, is_exponential
 from graphlathe.validation.deployment import Deployment
@@ -22,8 +22,8 @@ from graphlathe.validation.near_ties import compare_past_decisions, has_many_dif
 from graphlathe.validation.runnable import Runnable, shapes_of
 from graphlathe.validation.runner import Runner, Trial, Values
 from graphlathe.validation.samples import contradicted_dim_name
-from graphlathe.validation.search import Search
 from graphlathe.validation.structure import checker_complaint, interface_complaint
+from graphlathe.validation.trials import TrialSearch
 
 
 class Validator:
@@ -36,6 +36,7 @@ class Validator:
         samples: Sequence[tuple[str, Feed]],
         feedback: dict[str, str],
         limits: Limits,
+        transforms: Sequence[AnyTransform],
     ) -> None:
         """`model` is the original's IR. `target` has the interface that results must have, which a cut changes.
 
@@ -54,10 +55,10 @@ class Validator:
         self.notes: list[str] = []
         self.obstacle: str | None = None
         """Why nothing can be compared, and what to send."""
-        self.original_loads = False
+        self.original_loads, self._transforms = False, transforms
         self._gauges: dict[tuple[str, bool], Gauge] = {}
         try:
-            search = Search(original, model, options, self.outputs, self.cut_inputs)
+            search = TrialSearch(original, model, options, self.outputs, self.cut_inputs, transforms)
         except RunFailed as error:
             advice = "for custom ops, give the command line or Python their library as custom_op_library"
             if "opset" in str(error).lower() and "under development" in str(error):
@@ -99,7 +100,7 @@ class Validator:
         if self.cut_inputs or self.trials[0].origin or self.options.test_shapes:
             return self.trials[0].feed
         options = self.options.model_copy(update={"runs": 1})
-        search = Search(self.original.parts[0], self.model, options, self.outputs, [])
+        search = TrialSearch(self.original.parts[0], self.model, options, self.outputs, [], self._transforms)
         search.run((), self.limits)
         return search.typical_feed(self.limits)
 
@@ -110,7 +111,7 @@ class Validator:
     def runner_of(self, parts: Sequence[Runnable], contract: Contract) -> Runner:
         # Inlining renames random ops. All of them then share one seed, which is a weaker test but a fair one.
         has_same_names = all(part.noise_sources <= self.original.parts[0].noise_sources for part in parts)
-        adapters = adapters_for(contract, [trial.feed for trial in self.trials])
+        adapters = [adapter.among([trial.feed for trial in self.trials]) for adapter in contract.adapters]
         return Runner(parts, adapters, self.original.feedback, seeds_by_name=has_same_names or not self.trials)
 
     def tolerances(self, models: Sequence[Model], rounded: Mapping[str, int] | None = None) -> dict[str, Tolerance]:
@@ -143,22 +144,25 @@ class Validator:
 
     def judge_for(self, contract: Contract) -> Judge:
         """What the options and the contract ask of a result."""
-        options, narrowed = self.options, {name: new for name, (_, new) in contract.types.items()}
-        # Made-up inputs fit their new types exactly, so only a sample can have been rounded.
-        tolerances = self.tolerances([self.model], narrowed if self.samples else None)
-        for name in list(tolerances) if narrowed or contract.computes_in_half else ():
-            types = [narrowed.get(name, 0), *[dtypes.FLOAT16] * contract.computes_in_half]
-            tolerances[name] = tolerances[name].with_types(types)
-        if contract.max_error is not None or (contract.computes_in_half and options.has_budgets):
-            return self.lossy_judge(tolerances, contract.held_out)
-        if options.is_lossy and not contract.precision:  # the step before the lossy one must be as good as any
+        options, loss = self.options, contract.loss
+        narrowed = {name: dtype for adapter in contract.adapters for name, dtype in adapter.rounded_to().items()}
+        # Made-up inputs fit their new types exactly, but a sample, a state or a value at a cut may have been rounded.
+        models = [self.model] if self.target is self.model else [self.model, self.target]
+        rounded = dict(narrowed) if self.samples or self.cut_inputs else {}
+        for state, output in self.original.feedback.items():
+            rounded[state] = narrowed.get(output) or narrowed.get(state, 0)
+        tolerances = self.tolerances(models, rounded)
+        for name in list(tolerances) if narrowed or loss else ():
+            tolerances[name] = tolerances[name].with_types([narrowed.get(name, 0), loss.dtype if loss else 0])
+        if loss and options.is_lossy and (loss.needs_budgets or options.has_budgets):
+            return self.lossy_judge(tolerances, loss.held_out)
+        if options.is_lossy and not loss:  # the model before the loss must be as good as any
             ignored = [name for name, budget in self.named_budgets.items() if budget.measure == "ignore"]
             return Judge(tolerances, [name for name in self.outputs if name not in ignored])
         # A form sends every default along, so without a precision only another number asks for anything.
-        is_limited = "max_error" in (options.model_fields_set if contract.precision else options.asked)
-        return self.strict_judge(
-            tolerances, Budget(None, options.max_error) if is_limited else Budget() if contract.precision else None
-        )
+        is_limited = "max_error" in (options.model_fields_set if loss else options.asked)
+        besides = Budget(None, options.max_error) if is_limited else Budget() if loss else None
+        return self.strict_judge(tolerances, besides)
 
     def check(self, result: Runner, contract: Contract, *, are_parts: bool, is_delivered: bool = True) -> Validation:
         """Files that the user gets are also opened as the user will open them."""
@@ -172,9 +176,7 @@ class Validator:
                 return Validation(status="failed", reason=complaint)
             return Validation(status="unverified", reason=self.obstacle)
         validation = self.compare(result, self.judge_for(contract), as_deployed=is_delivered)
-        if contract.batch:
-            note = "the result ran on the rows of several runs at once, and each was held against its own"
-            validation.assumptions.append(note)
+        validation.assumptions += [adapter.note for adapter in contract.adapters if adapter.note]
         return validation
 
     def compare(self, result: Runner, judge: Judge, *, as_deployed: bool) -> Validation:

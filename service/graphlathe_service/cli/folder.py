@@ -15,7 +15,8 @@ from graphlathe.errors import GraphlatheError, InvalidOption
 from graphlathe.formats.destinations import Destination, Sources, is_in_the_way, report_place
 from graphlathe.formats.links import entry_of, leads_through, real_path
 from graphlathe.formats.publishing import publish_copy, publish_link, publish_model, publish_text
-from graphlathe.options import TEXT_SUFFIXES, Options
+from graphlathe.option_types import TEXT_SUFFIXES
+from graphlathe.options import Options
 from graphlathe.report import Report
 from graphlathe_service.cli import display
 from graphlathe_service.cli.folder_listing import Listing, list_folder

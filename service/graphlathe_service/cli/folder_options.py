@@ -13,7 +13,7 @@ import click
 import graphlathe
 from graphlathe.errors import GraphlatheError, InvalidOption
 from graphlathe.formats.contents import inner_names
-from graphlathe.transforms.selection import matches_any
+from graphlathe.matching.selection import matches_any
 from graphlathe_service.cli import display
 
 _BY_NAME = ("metric", "dims", "input_shapes", "io_types", "rename", "state", "keep", "inputs", "outputs", "test_shapes")

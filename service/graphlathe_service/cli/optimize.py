@@ -9,11 +9,11 @@ import click
 from graphlathe.formats.destinations import Destination
 from graphlathe.options import Options
 from graphlathe_service.cli import display
-from graphlathe_service.cli.flags import given, option_flags
+from graphlathe_service.cli.flags import GroupedCommand, given, option_flags
 from graphlathe_service.cli.running import Invocation, exit_codes, job_flags
 
 
-@click.command(params=[*option_flags(Options, name="TARGET's")])
+@click.command(cls=GroupedCommand, params=[*option_flags(Options, name="TARGET's")])
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
 @click.argument("destination", type=click.Path(readable=False), metavar="TARGET")
 @job_flags

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
-from graphlathe.errors import GraphlatheError, InvalidOption, ValidationFailed
+from graphlathe.errors import CannotConvert, GraphlatheError, InvalidOption, ValidationFailed
 from graphlathe.options import CompareOptions, SplitOptions
 from graphlathe.report import Report, ResultFile
 from graphlathe.task import Task
@@ -168,4 +168,6 @@ def _refusal(problem: dict[str, Any]) -> GraphlatheError:
     detail = str(problem.get("detail", "the job ended without a result"))
     if problem.get("report"):
         return ValidationFailed(detail, Report.model_validate(problem["report"]))
+    if problem.get("is_about_the_model"):
+        return CannotConvert(detail)
     return (InvalidOption if str(problem.get("type")).endswith(InvalidOption.kind) else GraphlatheError)(detail)

@@ -10,11 +10,13 @@ from graphlathe.formats.destinations import check_split
 from graphlathe.manifest import MANIFEST_NAME
 from graphlathe.options import SplitOptions
 from graphlathe_service.cli import display
-from graphlathe_service.cli.flags import given, option_flags
+from graphlathe_service.cli.flags import GroupedCommand, given, option_flags
 from graphlathe_service.cli.running import INPUT, Invocation, exit_codes, job_flags
 
 
-@click.command(params=[flag for flag in option_flags(SplitOptions) if flag.name not in ("format", "outputs")])
+@click.command(
+    cls=GroupedCommand, params=[flag for flag in option_flags(SplitOptions) if flag.name not in ("format", "outputs")]
+)
 @click.argument("source", type=INPUT)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @job_flags

@@ -12,7 +12,7 @@ from multiprocessing.process import BaseProcess
 
 import psutil
 
-from graphlathe.task import Limits
+from graphlathe.limits import Limits
 from graphlathe_service.jobs import worker
 from graphlathe_service.jobs.job import JobFolder
 from graphlathe_service.jobs.runner import Library

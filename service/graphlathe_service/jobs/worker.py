@@ -4,8 +4,9 @@ import logging
 from pathlib import Path
 
 from graphlathe.errors import InvalidModel
+from graphlathe.limits import Limits
 from graphlathe.options import CompareOptions, InspectOptions, Options
-from graphlathe.task import Limits, Task
+from graphlathe.task import Task
 from graphlathe_service.jobs.job import OPTIONS, Job, JobFolder, Outcome
 from graphlathe_service.jobs.runner import Library
 from graphlathe_service.problems import explain

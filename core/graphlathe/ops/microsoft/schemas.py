@@ -7,6 +7,7 @@ from typing import Any
 from onnx import AttributeProto
 from onnx.defs import OpSchema
 
+from graphlathe import runtime
 from graphlathe.ir.operators import RUNTIME_SCHEMAS
 from graphlathe.ops.definition import Function, define
 from graphlathe.ops.traits import Trait
@@ -22,9 +23,7 @@ def define_contrib(names: str, *traits: Trait, domain: str = MICROSOFT, **facts:
 
 @cache
 def _registry() -> dict[tuple[str, str], Any]:
-    from onnxruntime.capi import _pybind_state
-
-    return {(s.domain, s.name): s for s in _pybind_state.get_all_operator_schema() if s.since_version == 1}
+    return {(s.domain, s.name): s for s in runtime.operator_schemas() if s.since_version == 1}
 
 
 def _formal(given: Any) -> OpSchema.FormalParameter:

@@ -8,3 +8,6 @@ from graphlathe.targets.portable import Portable
 class OnnxRuntime(Portable):
     domains = frozenset({"", MICROSOFT})
     fusions = (attention.rule + layers.rule).as_family("onnxruntime")
+
+
+TARGET = OnnxRuntime("onnxruntime")

@@ -1,0 +1,1 @@
+"""Floats in 16 bits, and back."""

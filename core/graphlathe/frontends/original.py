@@ -1,0 +1,53 @@
+"""The model as the user sent it, read afresh for whoever needs it."""
+
+from graphlathe.formats.archives import unpack
+from graphlathe.formats.reader import read_model
+from graphlathe.formats.skeleton import Skeleton, scan, tensors_in
+from graphlathe.formats.source import as_onnx_file
+from graphlathe.frontends.limits import check_nesting, check_node_count
+from graphlathe.frontends.prepare import Prepared, prepare
+from graphlathe.ir import Model, Scratch
+from graphlathe.ir.census import count_ops, count_parameters
+from graphlathe.options import Options
+from graphlathe.report import ModelSummary
+from graphlathe.task import Task
+from graphlathe.validation.runnable import Runnable
+
+
+class Original:
+    def __init__(self, task: Task, scratch: Scratch) -> None:
+        self.task, self.scratch = task, scratch
+        unpacked, self.folder = unpack(task.source, scratch, task.limits)
+        self.path = as_onnx_file(unpacked, scratch)
+        skeleton = self._scan(scratch)
+        check_node_count(skeleton, task.limits)
+        model = read_model(skeleton)
+        check_nesting(model, task.limits)
+        self.has_checksums = skeleton.data_bytes > 0 and any(
+            entry.key == "checksum" for tensor, _ in tensors_in(skeleton.proto) for entry in tensor.external_data
+        )
+        self.has_training_info = bool(skeleton.proto.training_info)
+        self._unspent: Model | None = model
+        self.onnx_bytes = self.path.stat().st_size + skeleton.data_bytes
+        """The size as an ONNX binary, whatever format it came in."""
+        self.summary = summarize([model], unpacked.stat().st_size + skeleton.data_bytes)
+        task.limits.check("max_nodes", self.summary.ops, "the model's nodes, with each call's own")
+
+    def _scan(self, scratch: Scratch | None = None) -> Skeleton:
+        return scan(self.path, folder=self.folder, trusted=self.task.trusted, scratch=scratch)
+
+    def prepared(self, options: Options, *, lowered: bool = False) -> Prepared:
+        model, self._unspent = self._unspent or read_model(self._scan(self.scratch)), None
+        return prepare(model, options, self.loads, lowered=lowered)
+
+    def runnable(self) -> Runnable:
+        return Runnable(self._scan(), self.task.custom_op_library)
+
+    def loads(self) -> bool:
+        return self.runnable().load_complaint() is None
+
+
+def summarize(models: list[Model], size: int) -> ModelSummary:
+    ops = sum(map(count_ops, models[1:]), count_ops(models[0]))
+    parameters = sum(map(count_parameters, models))
+    return ModelSummary(ops=ops.total(), bytes=size, parameters=parameters, op_types=dict(ops.most_common()))

@@ -1,0 +1,122 @@
+"""What a result is held against, and how a result of any kind gets there."""
+
+from collections import Counter
+from pathlib import Path
+
+from graphlathe.compress.float16.conversion import simulate_fp16
+from graphlathe.contract import Contract
+from graphlathe.effects.lifting import lower
+from graphlathe.effects.ops import is_stateful
+from graphlathe.effects.verify import Effects, verify
+from graphlathe.errors import InvalidModel, InvalidOption
+from graphlathe.formats.reader import read_model
+from graphlathe.formats.skeleton import scan
+from graphlathe.formats.source import as_onnx_file
+from graphlathe.formats.writer import lay_out
+from graphlathe.frontends.original import Original
+from graphlathe.frontends.prepare import Prepared, prepare
+from graphlathe.ir import Model
+from graphlathe.options import Options
+from graphlathe.report import Validation
+from graphlathe.rewrite.context import Context
+from graphlathe.targets import target_named
+from graphlathe.transforms import TransformOptions
+from graphlathe.validation import samples
+from graphlathe.validation.runnable import Runnable
+from graphlathe.validation.validator import Validator
+
+
+class Reference:
+    def __init__(self, original: Original, options: Options) -> None:
+        self.original, self.options, self.scratch = original, options, original.scratch
+        unchanged = dict(TransformOptions()) | {"dims": options.dims, "input_shapes": options.input_shapes}
+        uncut = options.model_copy(update={"inputs": [], "outputs": [], **unchanged})
+        self.is_cut = bool(options.inputs or options.outputs)
+        target = original.prepared(options)
+        self.effects = target.effects
+        if self.effects:
+            target = original.prepared(options, lowered=True)
+        self.transforms = target.transforms
+        # A cut model gets the original's own values at the cut. If those cannot be had, the cut unoptimized stands in.
+        try:
+            whole = original.prepared(uncut, lowered=True) if self.is_cut else target
+            runnable = self.runnable(original, whole)
+            self.validator = self._validator(runnable, whole.model, target.model, {} if self.is_cut else whole.feedback)
+            if not (self.is_cut and self.validator.obstacle):
+                return
+        except InvalidOption:
+            if not self.is_cut:  # or else the samples and shapes may be meant for the cut's inputs
+                raise
+        self.validator = self._validator(self._runnable(target.model), target.model, target.model, {})
+        self.validator.notes.append(
+            "the whole original was not run, so the reference is the same cut without optimization"
+        )
+
+    def _written(self, model: Model, name: str) -> Path:
+        lay_out(model, name).write(self.scratch.folder)
+        return self.scratch.folder / name
+
+    def runnable(self, original: Original, prepared: Prepared) -> Runnable:
+        """A stateful file runs in its lowered form."""
+        return self._runnable(prepared.model) if prepared.is_stateful_file else original.runnable()
+
+    def _runnable(self, model: Model) -> Runnable:
+        return Runnable(scan(self._written(model, self.scratch.new_file().name)), self.original.task.custom_op_library)
+
+    def _validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
+        limits = self.original.task.limits
+        task = self.original.task
+        feeds = [
+            (task.label(path), feed)
+            for path in task.samples
+            for feed in samples.load_samples(path, task.label(path), model, limits, self.transforms)
+        ]
+        if len(feeds) == 1 and self.options.precision == "int8":
+            feeds = samples.in_slices(*feeds[0], model)
+        for shapes in self.options.test_shapes:
+            samples.check_shapes(shapes, model, "test_shapes")
+        return Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+
+    def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:
+        paths = [as_onnx_file(path, self.scratch) for path in paths]
+        if self.effects and is_stateful(model := read_model(scan(paths[0]))):
+            try:
+                complaint = _changed_version(self.effects, verify(model))
+            except InvalidModel as error:
+                complaint = str(error)
+            if complaint:
+                return Validation(status="failed", reason=f"the order of side effects changed: {complaint}")
+            lower(model)
+            paths = [self._written(model, "lowered.onnx")]
+        validation = self.validator.check(self.validator.runner(paths, contract), contract, are_parts=are_parts)
+        if contract.loss and contract.loss.dtype and validation.status == "passed":
+            # onnxruntime's CPU provider computes float16 in float32, which would hide an overflow.
+            copies = [self._written(self._rounding_copy(path), f"rounding-{i}.onnx") for i, path in enumerate(paths)]
+            validation = self.validator.check(
+                self.validator.runner(copies, contract),
+                contract,
+                are_parts=are_parts,
+                is_delivered=False,
+            )
+            validation.assumptions.append("the result was also run with every float16 value rounded as it is made")
+        return validation
+
+    def _rounding_copy(self, path: Path) -> Model:
+        prepared = prepare(read_model(scan(path, scratch=self.scratch)), Options(), lambda: True)
+        simulate_fp16(
+            Context(prepared.model, self.scratch, prepared.inference, target_named("portable"), frozenset(), 0)
+        )
+        return prepared.model
+
+
+def _changed_version(before: Effects, after: Effects) -> str | None:
+    """Each Load must still see the same Assign. Accesses are matched by name where that stayed, and else by count."""
+    old, new = before.versions(), after.versions()
+    labels = Counter(str(access) for _, _, access in old)
+    seen = {str(access): (state, count) for state, count, access in old if labels[str(access)] == 1}
+    for state, count, access in new:
+        if seen.get(str(access), (state, count)) != (state, count):
+            return f"{access} now comes after {count} Assigns to {state!r}"
+    tallies = [Counter((state, count, access.writes) for state, count, access in side) for side in (old, new)]
+    lost = tallies[0] - tallies[1]
+    return f"an access to {next(iter(lost))[0]!r} is gone or has moved" if lost else None

@@ -1,0 +1,1 @@
+"""Rewriting nodes until the model has the opset that was asked for, and nothing that its target finds illegal."""

@@ -1,0 +1,1 @@
+"""Taking a node to another version of its own op."""

@@ -1,0 +1,65 @@
+"""Running the budget search from the checkpoint before a scheme's phase."""
+
+import math
+from dataclasses import replace
+
+from graphlathe.compress import scheme_for
+from graphlathe.compress.calibration import Calibration
+from graphlathe.compress.scheme import Levels, Workbench
+from graphlathe.compress.search import cheapest_levels
+from graphlathe.effects.lifting import lower
+from graphlathe.formats.writer import lay_out
+from graphlathe.ir.clone import clone_model
+from graphlathe.pipeline.attempt import Result
+from graphlathe.pipeline.bisection import past_faulty_rules
+from graphlathe.pipeline.draft import Draft
+from graphlathe.pipeline.job import Job
+from graphlathe.validation.budgets import share_used
+
+
+def compressed(job: Job, precise: Result, precision: str) -> Result:
+    """`precise` is the right result of the same plan without a recipe."""
+    kind, plan = scheme_for(precision), precise.plan
+    start = precise.draft.checkpoints[kind.phase]
+    if precise.validation.status != "passed" and kind.needs_runs:
+        precise.fail(f"{precision} cannot be held to max_error: {precise.validation.reason}")
+        return precise
+    with job.stage("optimize"):
+        scheme = kind(Workbench(start.context, _calibration(job, start), plan.options, start.opset, job.stage.progress))
+    shares: dict[frozenset[tuple[int, int]], float] = {}
+    kept: dict[frozenset[tuple[int, int]], Result] = {}
+    """The latest result that met the aim, or else the latest of all. Each is a file as large as the model."""
+
+    def trial(levels: Levels) -> float:
+        if (key := frozenset(levels.items())) not in shares:
+            job.stage.progress(f"try {precision} with {len(levels)} layers refined")
+            result = past_faulty_rules(job, replace(plan, recipe=scheme.recipe(levels)), start)
+            used = share_used(result.validation.errors)
+            shares[key] = used if result.is_right or used > 1 else math.inf
+            if shares[key] <= scheme.headroom or not kept:
+                for earlier in kept.values():
+                    earlier.discard()
+                kept.clear()
+                kept[key] = result
+            else:
+                result.discard()
+        return shares[key]
+
+    with job.stage("optimize"):
+        levels = cheapest_levels(scheme, trial, job.is_short_of_time)
+    if levels is None:
+        [first] = kept.values()
+        first.fail(scheme.refusal(min(shares.values()), first.validation.reason))
+        return first
+    return kept.get(frozenset(levels.items())) or past_faulty_rules(
+        job, replace(plan, recipe=scheme.recipe(levels)), start
+    )
+
+
+def _calibration(job: Job, start: Draft) -> Calibration:
+    """The checkpoint has to be a file to be run."""
+    model = start.model
+    if start.effects.guard:
+        lower(model := clone_model(model))
+    folder, [file, *_] = job.write(lay_out(model, "checkpoint.onnx"), is_result=True)
+    return Calibration(job.validator, job.validator.runner([folder / file.name], start.contract))

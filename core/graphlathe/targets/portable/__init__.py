@@ -1,0 +1,108 @@
+"""The default target. All that the ONNX specification allows is legal, and stays as it is.
+
+What Graphlathe itself makes must do no harm, and every result is run in onnxruntime. So rules and conversions keep to
+standard ops, in the forms that onnxruntime's CPU provider runs correctly. The other targets build on this one.
+"""
+
+import math
+
+import numpy as np
+
+from graphlathe.analysis.purity import may_be_training
+from graphlathe.ir import Array, Graph, Node, Operator, Value, dtypes
+from graphlathe.ops.parameters import scalar
+from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.target import Emits, Target
+from graphlathe.targets.portable import kernels
+from graphlathe.targets.portable.declarations import residual_operands
+
+
+class Portable(Target):
+    fusions = RuleSet()
+    """The rules that make the runtime's own ops, once the generic ones are done."""
+    largest_weight_pair = 127
+    """On x86 without VNNI, onnxruntime adds two neighbouring products of uint8 and int8 in 16 bits, and saturates
+    there. 255 · 128 still fits, so neighbours are kept to that sum after rounding. That costs far less than a bit."""
+
+    def lack_of(self, operator: Operator, node: Node) -> str | None:
+        return kernels.lack_of(operator, node)
+
+    def loads_opset(self, opset: int, ir_version: int) -> bool:
+        """Whether the runtime that validates does."""
+        return kernels.loads_opset(opset, ir_version)
+
+    def has_kernel(self, operator: Operator, dtype: int) -> bool:
+        is_allowed = operator.is_standard or (bool(operator.domain) and operator.domain in self.domains)
+        return is_allowed and kernels.has_kernel(operator, dtype)
+
+    def runs(self, operator: Operator, dtype: int) -> bool:
+        return kernels.has_kernel(operator, dtype) or kernels.is_spelled_out(operator)
+
+    def may_fuse(self, operator: Operator, dtype: int) -> bool:
+        if operator.key in ("HardSwish", "Mish"):  # it spells these out again, and loses nothing by that
+            return dtype in dtypes.FLOATS
+        return self.has_kernel(operator, dtype)
+
+    def keeps_sign_of_zero(self, node: Node) -> bool:
+        """Its Where turns -0 into 0 on one side only."""
+        return node.op != "Where" or node.output.dtype not in dtypes.FLOATS
+
+    def depends_on_unread_outputs(self, node: Node) -> bool:
+        """Without Indices, MaxPool takes a kernel that treats NaN and -∞ differently."""
+        return node.op == "MaxPool" and node.output.dtype not in dtypes.INTEGERS
+
+    def overwrites_operands(self, node: Node) -> bool:
+        """In training mode, BatchNormalization writes into its mean and variance, for all who share them."""
+        return node.op == "BatchNormalization" and may_be_training(node)
+
+    def half_precision_hazard(self, node: Node) -> str | None:
+        products = node.output.users if node.op == "Transpose" else [node]
+        if any(map(_is_transposed_product, products)):
+            return "onnxruntime's optimizer crashes on a float16 Transpose before a MatMul with a weight"
+        return None
+
+    def to_declare_apart(self, graph: Graph) -> set[Value]:
+        return residual_operands(graph)
+
+    def attention_mask(self, build: Emits, mask: Value, query: Value, key: Value) -> Value:
+        """It takes the type's lowest value for -∞, where the spelled-out block averages a row that has nothing else.
+        The next value above that behaves. It also wants the last two axes in full."""
+        kind = dtypes.to_numpy(query.dtype)
+        choice = mask.made_by("Where")
+        numbers = [scalar(value) for value in choice.inputs[1:]] if choice else [None]
+        if query.dtype == dtypes.FLOAT16 and not set(numbers) <= {0, -math.inf}:
+            # A row that is wholly masked must keep its scores' digits, and Softmax does not mind a shift.
+            peak = build.op("ReduceMax", mask, axes=[-1]) if mask.rank else mask
+            mask = build.op("Sub", mask, build.op("Max", peak, np.asarray(np.finfo(kind).min)))
+        elif mask.const and mask.const.size < build.fold_limit:
+            mask = build.const(_above_lowest(mask.const.array()))
+        elif choice and None not in numbers:
+            mask = build.op(
+                "Where", choice.inputs[0], *(_above_lowest(v.const.array()) for v in choice.inputs[1:] if v.const)
+            )
+        else:
+            lowest = np.asarray(np.finfo(kind).min)
+            mask = build.op("Where", build.op("Equal", mask, lowest), _above_lowest(lowest), mask)
+        if (mask.shape or ())[-2:] == tuple(value.dims[-2] for value in (query, key)):
+            return mask
+        lengths = [build.op("Shape", value, start=-2, end=-1) for value in (query, key)]
+        return build.op("Expand", mask, build.op("Concat", *lengths, axis=0))
+
+    def rotary_table(self, build: Emits, table: Value, x: Value) -> Value:
+        """It does not broadcast the batch."""
+        if (table.shape or ())[:1] == (x.shape or ())[:1]:
+            return table
+        return build.op("Expand", table, build.op("Concat", build.op("Shape", x, end=1), [1, 1], axis=0))
+
+
+def _above_lowest(numbers: Array) -> Array:
+    lowest = np.finfo(numbers.dtype).min
+    return np.where(numbers == lowest, np.nextafter(lowest, lowest.dtype.type(0)), numbers)
+
+
+def _is_transposed_product(node: Node) -> bool:
+    operands = node.inputs if node.op == "MatMul" else ()
+    return any(value.const for value in operands) and any(value.made_by("Transpose") for value in operands)
+
+
+TARGET = Portable("portable")

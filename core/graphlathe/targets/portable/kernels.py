@@ -1,0 +1,74 @@
+"""Which ops and types onnxruntime has kernels for."""
+
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+from onnx import ModelProto, helper
+from onnxruntime.capi import _pybind_state
+
+from graphlathe.ir import Node, Operator, dtypes
+from graphlathe.runtime import RunFailed, Session, Settings
+
+
+@cache
+def _kernels() -> dict[tuple[str, str], list[Any]]:
+    kernels = defaultdict(list)
+    for kernel in _pybind_state.get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider":
+            kernels[kernel.domain, kernel.op_name].append(kernel)
+    return kernels
+
+
+def kernels_of(operator: Operator) -> list[Any]:
+    def serves(first: int, last: int) -> bool:  # a range without an end covers only its first version
+        return first == operator.since or first < operator.since <= last < 2**31 - 1
+
+    return [
+        kernel for kernel in _kernels().get((operator.domain, operator.op_type), ()) if serves(*kernel.version_range)
+    ]
+
+
+def is_spelled_out(operator: Operator) -> bool:
+    """Whether ONNX defines the op by simpler ones, which a runtime without a kernel for it runs instead."""
+    schema: Any = operator.schema
+    return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
+
+
+@cache
+def has_kernel(operator: Operator, dtype: int) -> bool:
+    """Whether onnxruntime runs the op on data of this type."""
+    if operator.schema is None or not dtype:
+        return False
+    formal = operator.schema.inputs[1 if operator.key == "Where" else 0]
+    name = f"tensor({dtypes.NAMES[dtype]})"
+    if name not in formal.types:
+        return False
+    if any(name in kernel.type_constraints.get(formal.type_str, [name]) for kernel in kernels_of(operator)):
+        return True
+    return dtype == dtypes.FLOAT16 and has_kernel(operator, dtypes.FLOAT)  # it inserts Casts by itself
+
+
+def lack_of(operator: Operator, node: Node) -> str | None:
+    """Why onnxruntime could not run the node as this version of its op."""
+    if not kernels_of(operator):
+        is_known = not operator.is_standard or operator.key == "Constant" or is_spelled_out(operator)
+        return None if is_known else f"onnxruntime has no kernel for its version {operator.since}"
+    dtype = node.input(1 if operator.key == "Where" else 0).dtype
+    if (operator.key, dtype) == ("MeanVarianceNormalization", dtypes.FLOAT16):
+        return "onnxruntime spells it out with float32 constants, and then refuses those"
+    is_missing = (
+        dtype and not node.bodies and operator.schema and operator.schema.inputs and not has_kernel(operator, dtype)
+    )
+    return f"onnxruntime has no {dtypes.NAMES[dtype]} kernel for it there" if is_missing else None
+
+
+def loads_opset(opset: int, ir_version: int) -> bool:
+    x, y = ([helper.make_tensor_value_info(name, dtypes.FLOAT, [])] for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", x, y)
+    probe = ModelProto(graph=graph, ir_version=ir_version, opset_import=[helper.make_opsetid("", opset)])
+    try:
+        Session(probe.SerializeToString(), Settings(threads=1))
+    except RunFailed:
+        return False
+    return True

@@ -1,1 +1,0 @@
-"""Converting layers to int8, in standard ops that onnxruntime turns into integer kernels."""

@@ -1,0 +1,63 @@
+"""What the pipeline and validation ask of a transform. The defaults do nothing."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import ClassVar, Generic, Literal, TypeVar
+
+from graphlathe.contract import Contract
+from graphlathe.ir import Model
+from graphlathe.option_types import BaseOptions
+from graphlathe.passes.manager import PassManager
+from graphlathe.runtime import Feed
+from graphlathe.transforms import TransformOptions
+
+Own = TypeVar("Own", bound=BaseOptions)
+Phase = Literal["interface", "restructure", "boundary", "labels"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """What the front end has made of the model."""
+
+    trusts_dim_names: bool
+    is_cut: bool
+    is_stateful: bool
+
+
+class Transform(Generic[Own]):
+    phase: ClassVar[Phase]
+    """Where in `pipeline/phases.py` it is applied."""
+    keeps_training_info = False
+    """Whether a training graph, which reads values by name, type and shape, still fits afterwards."""
+
+    def __init__(self, options: Own, source: Source) -> None:
+        self.options, self.source = options, source
+
+    def declare(self, model: Model, *, is_final: bool) -> None:
+        """Changes declarations before inference. For a cut, that runs before the cut and again after it."""
+
+    def check(self, model: Model) -> None:
+        """Refuses what does not fit the inferred model, before any long work."""
+
+    def apply(self, manager: PassManager, contract: Contract) -> None:
+        """Changes the model, and adds its adapter and its notes to the contract."""
+        raise NotImplementedError
+
+    def feeds_of(self, sample: Feed, label: str) -> list[Feed]:
+        """A user's sample, which may be meant for the result, as the original takes it. No number is changed."""
+        return [sample]
+
+    def fit(self, feed: Feed) -> Feed:
+        """Made-up inputs, changed so that the result can be given the very same ones."""
+        return feed
+
+
+AnyTransform = Transform[BaseOptions]
+
+
+def transforms_for(options: TransformOptions, source: Source) -> list[AnyTransform]:
+    """Those that the options ask for. The code of the others is never imported."""
+    asked = options.asked.keys()
+    listed = (group for group in TransformOptions.__bases__ if issubclass(group, BaseOptions))
+    groups = (group for group in listed if not asked.isdisjoint(group.own_fields()))
+    return [import_module(f"{group.__module__}.step").Step(options, source) for group in groups]

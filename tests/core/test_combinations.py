@@ -1,0 +1,125 @@
+"""Options that once broke each other."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import graphlathe
+from graphlathe.runtime import Session
+from graphs import assert_equivalent, model, ops, optimize, parse, session
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+RANDOM = np.random.default_rng(0)
+ATTENTION = """
+    heads = lambda perm: Transpose(Reshape(x @ (rand(64, 64) / 8) + rand(64), [0, 0, 4, 16]), perm=perm)
+    q, k, v = heads([0, 2, 1, 3]), heads([0, 2, 3, 1]), heads([0, 2, 1, 3])
+    Reshape(Transpose(Softmax(q @ k * 0.25) @ v, perm=[0, 2, 1, 3]), [0, 0, 64]) @ (rand(64, 64) / 8)
+"""
+
+
+@pytest.mark.parametrize("options", [{"opset": 18}, {"opset": 14}, {"target": "onnxruntime"}, {"avoid": "Gelu"}])
+@pytest.mark.parametrize("activation", ["Sigmoid", "Tanh"])
+def test_a_bfloat16_model_is_not_widened_for_a_runtime_that_never_ran_it(options, activation):
+    text = f"""(bfloat16[N,4] x, bfloat16[4,4] w) => (bfloat16[N,4] y) {{
+        h = MatMul(x, w)  s = {activation}(h)  m = Mul(h, s)  y = MatMul(m, w) }}"""
+    assert ops(optimize(parse(text, 17), validation="auto", **options)[0]) == f"MatMul {activation} Mul MatMul"
+
+
+@pytest.mark.parametrize("opset", [None, 13, 23])
+def test_a_targets_fusions_hide_no_layer_from_int8(opset):
+    samples = [RANDOM.standard_normal((2, 12, 64)) for _ in range(6)]
+    options = {"target": "onnxruntime", "precision": "int8", "max_error": 0.2, "opset": opset, "validation": "require"}
+    after, report = optimize(model(ATTENTION, x="float[N,T,64]"), samples=samples, **options)
+    assert (report.precision.kept, report.after.bytes < 0.35 * report.before.bytes) == ([], True)
+    assert "MultiHeadAttention" in ops(after)
+
+
+@pytest.mark.parametrize("code", ["Sigmoid(x) * x + x", "MS_Gelu(x) * x", "Tanh(MS_QuickGelu(x))"])
+def test_a_kernel_imports_the_domains_of_its_ops(code):
+    proto = model(code)
+    after, _ = optimize(proto, target="onnxruntime", kernels=True)
+    assert after.functions
+    assert_equivalent(proto, after)
+
+
+@pytest.mark.parametrize("options", [{"effects": "lower"}, {}, {"effects": "lower", "kernels": True}])
+def test_a_flat_file_of_a_stateful_model_reads_back(options, tmp_path):
+    with graphlathe.optimize(EXAMPLES / "sgd_step.onnxtxt", format="flat", **options) as result:
+        result.save(tmp_path / "step.json")
+        read = graphlathe.inspect(tmp_path / "step.json")
+        assert (len(read.inputs), len(read.outputs)) == (len(result.report.input_mask), len(result.report.output_mask))
+
+
+CELL = parse(
+    "(float[N,64] x, float[N,64] s) => (float[N,64] y, float[N,64] s2)"
+    "{ m = MatMul(s, w)  s2 = Add(m, x)  y = Tanh(s2) }",
+    w=RANDOM.standard_normal((64, 64), np.float32) / 16,
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "output"),
+    [
+        ({"rename": "s2=b"}, ("b", 1)),
+        ({"io_types": "s2:float16"}, ("s2", 10)),
+        ({"io_types": "s*:float16", "rename": ["s=a", "s2=b"], "precision": "fp16"}, ("b", 10)),
+        ({"rename": "s2=b", "precision": "int8"}, ("b", 1)),
+    ],
+)
+def test_a_lowered_state_can_be_renamed_and_retyped(options, output):
+    after, _ = optimize(CELL, state="s=s2", effects="lower", validation="require", **options)
+    assert (after.graph.output[1].name, after.graph.output[1].type.tensor_type.elem_type) == output
+
+
+@pytest.mark.parametrize(("precision", "op"), [("int8", "MatMulInteger"), ("fp16", "Cast")])
+def test_a_model_that_stays_stateful_is_searched_too(precision, op):
+    after, report = optimize(CELL, state="s=s2", precision=precision, validation="require")
+    assert ({op, "Assign"} <= set(ops(after).split()), report.precision.error > 0) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "replacement",
+    [
+        'k = Constant <value = float[2] {1, 1}> ()  r = Resize(x, "", k)',
+        "k = Constant <value_float = 1.0> ()  r = Pow(x, k)",
+        "k = Constant <value_float = 1.0> ()  r = Mul(x, k)",
+    ],
+)
+def test_a_users_constant_takes_the_type_only_of_operands_that_share_it(replacement):
+    rule = f"""<domain: "pattern", opset_import: ["": 18]> mine (x) => (y) {{ y = Abs(x) }}
+        <domain: "replacement", opset_import: ["": 18]> mine (x) => (y) {{ {replacement}
+        n = Neg(r)  y = Max(r, n) }}"""
+    after, report = optimize(model("Abs(x)", x="float16[N,3]"), rules=rule, validation="require")
+    assert ("Max" in ops(after), report.validation.dropped_rules) == (True, [])
+
+
+@pytest.mark.parametrize("options", [{"tune": True}, {"precision": "fp16"}, {"tune": True, "precision": "fp16"}])
+def test_a_later_search_keeps_the_reason_for_a_dropped_rule(inject, monkeypatch, options):
+    @inject("Abs")
+    def drop_abs(node, build):
+        return node.inputs[0]
+
+    monkeypatch.setattr(Session, "race", lambda *_: ([[2, 1]] * 20, 0.0))
+    _, report = optimize(model("Conv(Abs(x), rand(4, 2, 3))", x="float[N,2,8]"), validation="require", **options)
+    assert (report.validation.dropped_rules, "differs" in report.validation.reason) == (["drop_abs"], True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "note"), [(100, "4 samples calibrated"), (2, "1 samples calibrated"), (1, "fewer than two")]
+)
+def test_one_sample_of_many_rows_calibrates(rows, note):
+    proto = model("x @ rand(64, 64)", x="float[N,64]")
+    _, report = optimize(proto, precision="int8", validation="require", samples=RANDOM.standard_normal((rows, 64)))
+    assert any(note in each for each in report.validation.assumptions)
+    assert sum(run.shapes["x"][0] for run in report.validation.runs) == rows
+
+
+@pytest.mark.parametrize("opset", [11, 12, 13])
+def test_int8_fits_the_older_opset_that_the_result_will_have(opset):
+    proto = model("Flatten(Relu(Conv(x, rand(16, 16, 3, 3) / 12, rand(16)))) @ rand(64, 32)", x="float[N,16,4,4]")
+    samples = [RANDOM.standard_normal((8, 16, 4, 4)) for _ in range(6)]
+    after, report = optimize(proto, precision="int8", opset=opset, samples=samples, validation="require", max_error=0.2)
+    onnx.checker.check_model(after, full_check=True)
+    assert (after.opset_import[0].version, report.precision.converted, bool(session(after))) == (opset, 2, True)
