@@ -14,6 +14,7 @@ from graphlathe.ops.parameters import constant_tensor
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.insertion import fold
 from graphlathe.rewrite.rule import Mismatch, Replacement, require
+from graphlathe.targets import target_named
 
 
 class Legalizer(Decomposer):
@@ -35,7 +36,7 @@ class Legalizer(Decomposer):
                 self.context.inference.node(node)
             self._ran_before = not self.context.target.lack_of(node.operator, node)
             try:
-                results = self._convert(node) if node in self.graph.nodes else node.outputs
+                results = self._best_effort(node) if node in self.graph.nodes else node.outputs
             except Mismatch as obstacle:
                 self.refused[node] = str(obstacle)
                 continue
@@ -43,6 +44,20 @@ class Legalizer(Decomposer):
                 self._swap(node, results)
         self.sweep()
         order.sort(self.graph)
+
+    def _best_effort(self, node: Node) -> Sequence[Value]:
+        """A node that only the runtime objects to stays if it must. A run there, or the list of its ops, decides."""
+        target = self.context.target
+        try:
+            return self._convert(node)
+        except Mismatch:
+            if node.operator.op_type in target.avoided or not target.illegal(node):
+                raise
+        self.context.target = target_named("portable").avoiding(target.avoided)
+        try:
+            return self._convert_alone(node)
+        finally:
+            self.context.target = target
 
     def _swap(self, node: Node, results: Sequence[Value]) -> None:
         self.changes += 1
@@ -84,6 +99,10 @@ class Legalizer(Decomposer):
             inner.run()
             self.refused |= inner.refused
             self.changes += inner.changes
+        return self._convert_alone(node)
+
+    def _convert_alone(self, node: Node) -> Sequence[Value]:
+        """Its bodies are done."""
         try:
             return self._adapted(node)
         except Mismatch:

@@ -23,9 +23,9 @@ class Draft:
         options, enabled = plan.options, plan.enabled
         self.prepared, self.plan, self.model, self.contract = prepared, plan, prepared.model, Contract()
         self.level = abs(options.level)
-        self.opset = options.opset or self.model.graph.opset
+        self.own_opset = own = self.model.graph.opset
+        self.opset = options.opset or (own and min(max(own, plan.target.opsets[0]), plan.target.opsets[-1]))
         """The one that the result will have."""
-        self.own_opset = self.model.graph.opset
         self.phases_done = 0
         self.checkpoints: dict[str, Draft] = {}
         """By the name of the phase that each is about to start."""

@@ -13,6 +13,8 @@ from graphlathe.passes.manager import Pass
 from graphlathe.passes.optimizer import apply_everywhere, fold_shapes, inline_everywhere, remove_dead, replay
 from graphlathe.pipeline.draft import Draft
 from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.target import Target
+from graphlathe.targets import target_named
 from graphlathe.transforms.transform import Phase
 
 
@@ -44,7 +46,7 @@ def upgrade(draft: Draft) -> None:
     if draft.opset > draft.own_opset:
         if draft.level == 2:
             fold_shapes(draft.manager)
-        with _avoiding(draft, ()):  # optimizing may yet remove what is avoided
+        with _aiming_at(draft, target_named("portable")):  # optimizing may yet remove what is illegal
             _legalize(draft)
 
 
@@ -56,14 +58,14 @@ def canonicalize(draft: Draft) -> None:
     manager, fuses = draft.manager, bool(_fusions(draft))
     _apply_user_rules(draft)  # once on the model as its author knows it
     if fuses and draft.own_opset > 0 and draft.opset < driver.FUSION_OPSET:
-        with _avoiding(draft, ()):
+        with _aiming_at(draft, target_named("portable")):
             Pass(driver.DETOUR, driver.take_detour)(manager)
     if draft.level == 1:
         remove_dead(manager)
         replay(manager)
     elif draft.level == 2:
         too_new = driver.ops_missing_from(draft.opset) if draft.opset < draft.own_opset and not fuses else ()
-        with _avoiding(draft, {*draft.context.target.avoided, *too_new}):
+        with _aiming_at(draft, draft.plan.target.avoiding({*draft.plan.target.avoided, *too_new})):
             draft.optimizer(manager)
     _apply_user_rules(draft)
 
@@ -104,7 +106,7 @@ def finish(draft: Draft) -> None:
     if draft.level:
         remove_dead(draft.manager)
     driver.check_avoided(context)
-    if draft.plan.options.opset and draft.opset <= draft.own_opset:
+    if draft.opset < draft.own_opset or draft.plan.options.opset == draft.own_opset:
         driver.lower_ir_version(draft.model)
     if contract.frees_dims:
         declarations.fix_output_shapes(draft.model)
@@ -146,8 +148,7 @@ def _apply_user_rules(draft: Draft) -> None:
 
 
 @contextmanager
-def _avoiding(draft: Draft, op_types: Collection[str]) -> Iterator[None]:
-    target = draft.context.target
-    draft.context.target = target.avoiding(op_types)
-    yield
+def _aiming_at(draft: Draft, target: Target) -> Iterator[None]:
     draft.context.target = target
+    yield
+    draft.context.target = draft.plan.target

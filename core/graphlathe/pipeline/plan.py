@@ -51,7 +51,9 @@ class Plan:
     def enabled(self) -> frozenset[str]:
         """`skip` wins over `enable`."""
         options = self.options
-        added, left_out = self.named(options.enable), self.named(options.skip) | self.dropped
+        asked = self.named(options.enable)
+        added, left_out = asked | self.target.enables, self.named(options.skip) | self.dropped
+        left_out |= self.target.skips - asked
         if options.functions == "keep":
             left_out.add(INLINE.name)
         allowed = (

@@ -18,6 +18,15 @@ from graphlathe.targets.portable.declarations import residual_operands
 
 
 class Portable(Target):
+    title = "ONNX"
+    opsets = range(1, 1000)
+    """A model of another opset is converted to the nearest of these."""
+    enables: frozenset[str] = frozenset()
+    """The opt-in rules and passes that the runtime gains from."""
+    skips: frozenset[str] = frozenset()
+    """The default ones whose results it runs badly or not at all."""
+    is_run = False
+    """Whether this job runs its results in the runtime itself."""
     fusions = RuleSet()
     """The rules that make the runtime's own ops, once the generic ones are done."""
     largest_weight_pair = 127
