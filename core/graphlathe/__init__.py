@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from graphlathe.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from graphlathe.api import Result, SplitResult, compare, inspect, optimize, split
+    from graphlathe.api import Result, SplitResult, check, compare, inspect, optimize, split
     from graphlathe.errors import (
         CannotConvert,
         GraphlatheError,
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         ValidationFailed,
     )
     from graphlathe.options import Options
-    from graphlathe.report import Inspection, Report
+    from graphlathe.report import Check, Inspection, Report
     from graphlathe.runtime.parts import PartRunner
 
 # Importing onnxruntime otherwise starts an uploader that reports to Microsoft, and whose threads no fork survives.
@@ -28,6 +28,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "CannotConvert",
+    "Check",
     "GraphlatheError",
     "Inspection",
     "InvalidModel",
@@ -39,6 +40,7 @@ __all__ = [
     "Result",
     "SplitResult",
     "ValidationFailed",
+    "check",
     "compare",
     "inspect",
     "optimize",

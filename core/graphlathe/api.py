@@ -22,8 +22,8 @@ from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.text import as_text
 from graphlathe.ir import Scratch
 from graphlathe.option_types import TEXT_SUFFIXES
-from graphlathe.options import CompareOptions, InspectOptions, Options, SplitOptions
-from graphlathe.report import Inspection, Report
+from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.report import Check, Inspection, Report
 from graphlathe.task import Task
 
 PathLike = str | os.PathLike[str]
@@ -133,6 +133,13 @@ def compare(
         second = _source_file(other, inputs)
         labels = {**task.labels, **({} if isinstance(other, str | os.PathLike) else {second: ""})}
         return pipeline.compare(replace(task, other=second, labels=labels), parsed)
+
+
+def check(model: Source, *, samples: Sample | Iterable[Sample] | None = (), **options: Any) -> Check:
+    """Say for each target, or for those that `target` names, whether it takes the model as it is."""
+    parsed = CheckOptions.parse(options)
+    with tempfile.TemporaryDirectory(prefix="graphlathe-") as name:
+        return pipeline.check(_task(model, Options(), samples, (), None, Path(name), Path(name)), parsed)
 
 
 def inspect(model: Source, **options: Any) -> Inspection:

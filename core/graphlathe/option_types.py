@@ -86,7 +86,7 @@ def shape_runs(given: Any) -> Any:
     return runs
 
 
-def _rule_names(given: Any) -> Any:
+def comma_names(given: Any) -> Any:
     if _is_spelled(given := listed(given)):
         return [name.strip() for entry in given for name in entry.split(",") if name.strip()]
     return given
@@ -128,7 +128,7 @@ def level_number(given: Any) -> Any:
 Size = Annotated[int, Field(ge=0, le=10**9)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 Cuts = Annotated[list[str | None], BeforeValidator(listed)]
-RuleNames = Annotated[list[str], BeforeValidator(_rule_names)]
+RuleNames = Annotated[list[str], BeforeValidator(comma_names)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 

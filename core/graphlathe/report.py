@@ -155,12 +155,39 @@ class Speed(_Part):
     speedup: float = Field(description="The median of the original's time over the result's, in alternating runs.")
     speedup_range: tuple[float, float]
     verdict: Literal["faster", "slower", "tie"] = Field(description="`tie` if the difference is within the noise.")
+    runtime: str = Field(default="onnxruntime", description="The target whose runtime was timed.")
     threads: int
     cpu: str
     shapes: dict[str, list[int]]
     warning: str | None = Field(default=None, description="Set if other work on the machine may have spoilt the times.")
     op_types: dict[str, OpTime] = Field(default={}, description="By the ops that onnxruntime makes of the models.")
     variants: list[Variant] = []
+
+
+class Obstacle(_Part):
+    node: str = Field(description="Empty if the fault lies in no one node.")
+    op: str
+    reason: str
+
+
+class Runtime(_Part):
+    """How a model fares in a target's runtime."""
+
+    target: str
+    version: str = Field(description="Of the runtime if it was run, and else of its list of ops.")
+    status: Literal["passed", "failed", "listed"] = Field(
+        description="`listed` means that the model fits the target's list of ops, and was not run there."
+    )
+    obstacles: list[Obstacle] = []
+    mended: list[Obstacle] = Field(default=[], description="What a run there found, and is now spelled another way.")
+    errors: list[OutputError] = Field(default=[], description="Against the original in onnxruntime.")
+    note: str | None = Field(default=None, description="Why it was not run, if it could have been.")
+    command: str | None = Field(default=None, description="From `check`: the command that tries to mend the model.")
+
+
+class Check(_Part):
+    targets: list[Runtime]
+    source: str | None = Field(default=None, description="The name of the model's file.")
 
 
 class KeptNode(_Part):
@@ -213,6 +240,7 @@ class Report(_Part):
     hints: list[str]
     explanations: list[Explanation] = Field(default=[], description="For the rules that `explain` names.")
     trace: list[Firing] = Field(default=[], description="With `trace`: the first 100,000 firings.")
+    runtime: Runtime | None = Field(default=None, description="Null for the target `portable`.")
     speed: Speed | None = Field(default=None, description="With `measure` or `tune`.")
     precision: Precision | None = Field(default=None, description="With `precision`.")
     source: str | None = Field(default=None, description="The name of the model's file.")

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from graphlathe.option_types import BaseOptions, Metrics, Size, Tolerance, comma_groups
+from graphlathe.option_types import BaseOptions, Metrics, Size, Tolerance, comma_groups, comma_names
 from graphlathe.options.conflicts import conflicts
 from graphlathe.options.groups import (
     FileOptions,
@@ -16,9 +16,10 @@ from graphlathe.options.groups import (
     StateOptions,
     ValidationOptions,
 )
+from graphlathe.targets import TargetName
 from graphlathe.transforms import TransformOptions
 
-__all__ = ["BaseOptions", "CompareOptions", "InspectOptions", "Options", "SplitOptions"]
+__all__ = ["BaseOptions", "CheckOptions", "CompareOptions", "InspectOptions", "Options", "SplitOptions"]
 
 
 class Options(
@@ -72,6 +73,16 @@ class InspectOptions(BaseOptions):
 
 def _as_in_options(name: str) -> Any:
     return Options.model_fields[name]
+
+
+class CheckOptions(BaseOptions):
+    """Where to try a model as it is."""
+
+    target: Annotated[list[TargetName], BeforeValidator(comma_names)] = Field(
+        default=[], description="The targets to check. By default, all of them."
+    )
+    seed: int = _as_in_options("seed")
+    test_shapes: list[dict[str, list[Size]]] = _as_in_options("test_shapes")
 
 
 class CompareOptions(BaseOptions):

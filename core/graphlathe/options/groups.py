@@ -33,7 +33,9 @@ class RuntimeOptions(BaseOptions):
     group = RUNTIME
 
     target: TargetName = Field(
-        default="portable", description="portable makes standard ops only; onnxruntime also that runtime's fused ops."
+        default="portable",
+        description="The runtime that must take the result. It is run there if that is installed, and else "
+        "held to its list of ops. portable makes standard ops only.",
     )
     opset: int | None = Field(
         default=None, ge=7, description="Convert to this opset. A newer one unlocks its composite ops."

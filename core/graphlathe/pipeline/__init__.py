@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from graphlathe import runtime
@@ -11,7 +11,7 @@ from graphlathe.formats.copying import digest_of, write_file
 from graphlathe.formats.outline import outline
 from graphlathe.frontends.original import Original
 from graphlathe.ir import Scratch
-from graphlathe.options import CompareOptions, InspectOptions
+from graphlathe.options import CheckOptions, CompareOptions, InspectOptions
 from graphlathe.pipeline.attempt import Result
 from graphlathe.pipeline.bisection import right_result
 from graphlathe.pipeline.catalogue import entries
@@ -19,22 +19,19 @@ from graphlathe.pipeline.inspection import describe
 from graphlathe.pipeline.job import Job
 from graphlathe.pipeline.reporting import make_report, versions
 from graphlathe.pipeline.stages import Progress, Stages
-from graphlathe.report import Inspection, Report, ResultFile, RuleInfo, Variant
+from graphlathe.report import Check, Inspection, Report, ResultFile, RuleInfo, Variant
 from graphlathe.task import Task
 
-__all__ = ["compare", "draw", "inspect", "list_rules", "run", "versions"]
+__all__ = ["check", "compare", "draw", "inspect", "list_rules", "run", "versions"]
 
 
 def run(task: Task, progress: Progress = lambda stage: None) -> Report:
-    """Optimize, or split if the options have parts. The files go into the task's folder; a refusal leaves nothing.
-
-    The searches that few requests need are imported late, since start-up time counts.
-    """
-    with _workplace(task) as scratch:
-        job, options, variants = Job(task, scratch, Stages(progress)), task.options, list[Variant]()
-        result = right_result(job, job.plan)
+    """Optimize, or split if the options have parts. The files go into the task's folder; a refusal leaves nothing."""
+    with _workplace(task) as scratch, closing(Job(task, scratch, Stages(progress))) as job:
+        options, variants = task.options, list[Variant]()
+        result = _fitted(job, right_result(job, job.plan))
         if options.tune and result.is_right:
-            from graphlathe.pipeline.tuning import fastest_variant
+            from graphlathe.pipeline.tuning import fastest_variant  # what few requests need is imported late
 
             result, variants = fastest_variant(job, result)
         precise = result
@@ -54,6 +51,14 @@ def run(task: Task, progress: Progress = lambda stage: None) -> Report:
         return report
 
 
+def _fitted(job: Job, result: Result) -> Result:
+    if job.plan.options.target == "portable":
+        return result
+    from graphlathe.pipeline.fitting import fitted
+
+    return fitted(job, result)
+
+
 def _deliver(result: Result, report: Report, task: Task) -> None:
     status = report.validation.status
     if status == "failed" or (status == "unverified" and task.options.validation == "require"):
@@ -70,6 +75,13 @@ def compare(task: Task, options: CompareOptions, progress: Progress = lambda sta
 
     with _workplace(task) as scratch:
         return compare_models(task, options, scratch, Stages(progress))
+
+
+def check(task: Task, options: CheckOptions, progress: Progress = lambda stage: None) -> Check:
+    from graphlathe.pipeline.checking import check_model
+
+    with _workplace(task) as scratch:
+        return check_model(task, options, scratch, Stages(progress))
 
 
 def inspect(task: Task, options: InspectOptions) -> Inspection:

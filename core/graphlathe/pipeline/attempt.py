@@ -15,7 +15,7 @@ from graphlathe.pipeline.job import Job
 from graphlathe.pipeline.output import Output, make_output
 from graphlathe.pipeline.phases import run_phases
 from graphlathe.pipeline.plan import Plan
-from graphlathe.report import ResultFile, Validation
+from graphlathe.report import ResultFile, Runtime, Validation
 from graphlathe.validation.runnable import Runnable
 
 _GROWTH_BYTES, _GROWTH_SHARE = 1 << 16, 0.01
@@ -31,6 +31,7 @@ class Result:
     folder: Path
     files: list[ResultFile]
     validation: Validation
+    runtime: Runtime | None = None
 
     @property
     def is_right(self) -> bool:

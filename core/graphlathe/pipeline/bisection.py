@@ -41,12 +41,12 @@ def _mended(job: Job, failed: Result) -> Result:
         return result.is_right, result.suspects
 
     rounding = frozenset(name for name in plan.enabled if not plan.entries[name].exact)
-    if not (dropped := failed.suspects and _rules_at_fault(is_right_without, failed.suspects, rounding)):
+    if not (dropped := failed.suspects and rules_at_fault(is_right_without, failed.suspects, rounding)):
         return failed
     return past_faulty_rules(job, plan.without(dropped, f"with the dropped rules: {failed.validation.reason}"))
 
 
-def _rules_at_fault(trial: Verdict, fired: Collection[str], rounding: frozenset[str]) -> frozenset[str] | None:
+def rules_at_fault(trial: Verdict, fired: Collection[str], rounding: frozenset[str]) -> frozenset[str] | None:
     """A small set of rules without which the result is right, found by bisection. None if there is none."""
     # A chaotic model blows up any rounding, so exact rules alone get the first try.
     suspects = rounding if not rounding.isdisjoint(fired) else frozenset(fired)

@@ -11,7 +11,7 @@ from graphlathe.passes.batch_branches import BATCH_BRANCHES
 from graphlathe.passes.bodies import BODIES
 from graphlathe.passes.captures import PRUNE_CAPTURES, SHARE_WEIGHTS
 from graphlathe.passes.dead_code import DEAD_CODE
-from graphlathe.passes.declare_shapes import DECLARE_SHAPES, SPELL_APART
+from graphlathe.passes.declare_shapes import DECLARE_SHAPES, NAME_DIMS, SPELL_APART
 from graphlathe.passes.functions import INLINE
 from graphlathe.passes.memo import MEMO
 from graphlathe.passes.optimizer import REPLAY, SIMPLIFY
@@ -49,7 +49,17 @@ def fusions() -> RuleSet:
 
 
 def entries() -> list[Entry]:
-    return [*_INSERT_TIME, *generic_rules(), *fusions(), DETOUR, *_PASSES, DECLARE_SHAPES, SPELL_APART, *steps.ENTRIES]
+    return [
+        *_INSERT_TIME,
+        *generic_rules(),
+        *fusions(),
+        DETOUR,
+        *_PASSES,
+        DECLARE_SHAPES,
+        NAME_DIMS,
+        SPELL_APART,
+        *steps.ENTRIES,
+    ]
 
 
 def named(names: Iterable[str], known: Sequence[Entry]) -> set[str]:

@@ -13,6 +13,7 @@ from graphlathe.ir.clone import clone_model
 from graphlathe.pipeline.attempt import Result
 from graphlathe.pipeline.bisection import past_faulty_rules
 from graphlathe.pipeline.draft import Draft
+from graphlathe.pipeline.fitting import fitted
 from graphlathe.pipeline.job import Job
 from graphlathe.validation.budgets import share_used
 
@@ -51,9 +52,8 @@ def compressed(job: Job, precise: Result, precision: str) -> Result:
         [first] = kept.values()
         first.fail(scheme.refusal(min(shares.values()), first.validation.reason))
         return first
-    return kept.get(frozenset(levels.items())) or past_faulty_rules(
-        job, replace(plan, recipe=scheme.recipe(levels)), start
-    )
+    result = kept.get(frozenset(levels.items()))
+    return fitted(job, result or past_faulty_rules(job, replace(plan, recipe=scheme.recipe(levels)), start), start)
 
 
 def _calibration(job: Job, start: Draft) -> Calibration:

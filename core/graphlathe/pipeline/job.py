@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from graphlathe.compress import scheme_for
 from graphlathe.contract import Contract
 from graphlathe.errors import InvalidOption
+from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import Layout
 from graphlathe.frontends.original import Original
 from graphlathe.ir import Scratch
@@ -18,10 +19,12 @@ from graphlathe.pipeline.plan import Plan
 from graphlathe.pipeline.stages import Stages
 from graphlathe.report import ResultFile, Validation
 from graphlathe.rewrite.rule import RuleSet
+from graphlathe.runtime import RunFailed
 from graphlathe.task import Task
 
 if TYPE_CHECKING:
     from graphlathe.frontends.reference import Reference
+    from graphlathe.targets.backend import Backend
     from graphlathe.validation.validator import Validator
 
 _LARGEST_RULES_FILE = 1 << 20
@@ -55,6 +58,28 @@ class Job:
             if task.options.trust_dim_names and (name := self.reference.validator.contradicted_dim_name):
                 self.plan = self.plan.changed(trust_dim_names=False)
                 self.assumptions.append(f"dim names are not trusted: {name} has two sizes in one validation input")
+        self.backend: Backend | None = None
+        self.why_not_run: str | None = None
+        if self.plan.target.host():
+            self._start_backend()
+
+    def _start_backend(self) -> None:
+        options, reference = self.plan.options, self.reference
+        try:
+            self.backend = (
+                self.plan.target.backend(self.scratch) if reference or options.measure or options.tune else None
+            )
+        except RunFailed as error:
+            self.why_not_run = self.plan.target.why_not_run(error)
+        is_standard = reference and not (reference.effects and options.effects == "keep")
+        self.plan = replace(self.plan, is_run=bool(self.backend and is_standard and not self.validator.obstacle))
+
+    def close(self) -> None:
+        if self.backend:
+            self.backend.close()
+
+    def as_onnx_files(self, paths: list[Path]) -> list[Path]:
+        return [as_onnx_file(path, self.scratch) for path in paths]
 
     def _make_reference(self) -> "Reference":
         from graphlathe.frontends import reference  # a command that needs none starts faster

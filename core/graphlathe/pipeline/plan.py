@@ -1,6 +1,6 @@
 """All that decides a result."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -9,10 +9,11 @@ from graphlathe.errors import InvalidOption
 from graphlathe.options import Options
 from graphlathe.passes.functions import INLINE
 from graphlathe.pipeline import catalogue
+from graphlathe.report import Obstacle
 from graphlathe.rewrite.entry import Entry
 from graphlathe.rewrite.rule import RuleSet
 from graphlathe.targets import target_named
-from graphlathe.targets.portable import Portable
+from graphlathe.targets.portable import Kind, Portable
 
 if TYPE_CHECKING:
     from graphlathe.compress.scheme import Recipe
@@ -29,6 +30,10 @@ class Plan:
     """Why rules were dropped."""
     recipe: "Recipe | None" = None
     """For `precision`. Without one, the model keeps its own."""
+    is_run: bool = False
+    """Whether the result will be run in the target's own runtime."""
+    distrusted: Mapping[Kind, Obstacle] = field(default_factory=dict)
+    """The kinds of node on which that runtime has failed."""
 
     def changed(self, **options: Any) -> Self:
         return replace(self, options=self.options.model_copy(update=options))
@@ -38,7 +43,8 @@ class Plan:
 
     @cached_property
     def target(self) -> Portable:
-        return target_named(self.options.target).avoiding(self.options.avoid)
+        target = target_named(self.options.target).avoiding(self.options.avoid)
+        return target.for_job(is_run=self.is_run, distrusted=self.distrusted)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
@@ -71,5 +77,7 @@ class Plan:
                 raise InvalidOption(f"enable: {name} changes the last bits, which exact forbids")
             if self.named([name]) <= foreign:
                 raise InvalidOption(f"enable: {name} is a fusion of another target than {options.target}")
+        if options.opset and options.opset not in (opsets := self.target.opsets):
+            raise InvalidOption(f"option opset: {self.target.title} takes opsets {opsets[0]} to {opsets[-1]}")
         if options.exact and options.target == "onnxruntime":
             raise InvalidOption("the fusions of target=onnxruntime change the last bits, which exact forbids")

@@ -42,6 +42,7 @@ def make_report(job: Job, result: Result, precise: Draft) -> Report:
         hints=[*suggest_options(precise.context, result.plan, output.summary.bytes), *_hints(job, result, precise)],
         explanations=explanations(precise.context, result.plan),
         trace=draft.context.trace or [],
+        runtime=result.runtime,
         precision=_precision(result),
         source=job.task.label(job.task.source) or None,
         options=job.task.options.model_dump(mode="json", exclude_defaults=True),

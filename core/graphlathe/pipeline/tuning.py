@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from graphlathe.formats.source import as_onnx_file
 from graphlathe.pipeline.attempt import Result, attempt
+from graphlathe.pipeline.fitting import fitted
 from graphlathe.pipeline.job import Job
 from graphlathe.report import Speed, Variant
 from graphlathe.rewrite.driver import FaultyRules
@@ -56,12 +57,14 @@ def fastest_variant(job: Job, plain: Result) -> tuple[Result, list[Variant]]:
             if candidate.draft.fired == best.draft.fired:
                 candidate.discard()
                 continue
-            speed = timing.race(_runner(job, best), _runner(job, candidate), job.validator.typical_feed, threads)
+            speed = timing.race(
+                _runner(job, best), _runner(job, candidate), job.validator.typical_feed, threads, job.backend
+            )
         except (FaultyRules, RunFailed):
             continue
         candidate.discard()
         variants.append(_variant(candidate, chosen.speedup * speed.speedup))
-        if speed.speedup > _LEAST_GAIN and (checked := attempt(job, plan, start)).is_right:
+        if speed.speedup > _LEAST_GAIN and (checked := fitted(job, attempt(job, plan, start), start)).is_right:
             best.discard()
             best, chosen = checked, variants[-1]
     chosen.chosen = True
@@ -84,4 +87,6 @@ def speed_of(job: Job, result: Result) -> Speed:
         raise RunFailed("the original and the result take batches of different sizes")
     job.stage.progress("measure")
     runner, threads = _runner(job, result), result.plan.options.threads
+    if job.backend:
+        return timing.race(validator.original, runner, validator.typical_feed, threads, job.backend)
     return timing.measure(validator.original, runner, validator.typical_feed, threads, job.scratch)

@@ -149,9 +149,9 @@ def remove_zero_bias(node: Node, build: Builder) -> list[Value] | None:
     return None
 
 
-@rule(*RECURRENT)
+@rule(*RECURRENT, default=False)
 def remove_zero_state(node: Node, build: Builder) -> list[Value] | None:
-    """An initial state of zeros is the default"""
+    """An initial state of zeros is the default. OpenCV 4 and MNN need it, so only some targets enable this"""
     zeros = [name for name in ("initial_h", "initial_c") if _is_neutral("Sub", uniform(node.operand(name)), 0)]
     return list(build.remake(node, **dict.fromkeys(zeros))) if zeros else None
 

@@ -70,7 +70,7 @@ def conv_transpose_as_conv(build: Builder, node: Node, x: Value, w: Value) -> Va
     kernel = w.tensor.array()[:, :, taps.clip(0, width - 1)] * ((taps >= 0) & (taps < width))
     operands = [kernel.transpose(2, 1, 0, 3).reshape(stride * filters, channels, -1)]
     operands += [np.tile(bias.tensor.array(), stride)] if bias else []
-    stacked = build.op("Conv", x, *operands, pads=[reach_back, reach_on])
+    stacked = build.op("Conv", x, *operands, kernel_shape=[reach_back + reach_on + 1], pads=[reach_back, reach_on])
     length = build.op("Gather", build.op("Shape", stacked), [2])  # -1 would fail on an empty batch
     phases = build.op("Reshape", stacked, build.op("Concat", [0, stride, filters], length, axis=0))
     target = build.op("Concat", [0, 0], build.op("Mul", length, stride), axis=0)

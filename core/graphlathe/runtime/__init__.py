@@ -1,6 +1,6 @@
 """Running onnxruntime in a child process, so that a crash of it is an error and no more."""
 
-from graphlathe.runtime.child import Settings, operator_schemas, version, warm_up
+from graphlathe.runtime.child import Settings, alternate, operator_schemas, version, warm_up
 from graphlathe.runtime.process import Crashed, RunFailed, call, job_scope
 from graphlathe.runtime.session import Feed, Session, run_once
 
@@ -10,6 +10,7 @@ __all__ = [
     "RunFailed",
     "Session",
     "Settings",
+    "alternate",
     "call",
     "job_scope",
     "operator_schemas",

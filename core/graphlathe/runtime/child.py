@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -141,15 +142,20 @@ def race(
             _sessions[keys[index]].run(None, feeds[index])
         return (time.perf_counter() - start) / repeats
 
-    used, indices = time.process_time(), range(len(keys))
-    quickest = min(timed(index, 1) for index in [*indices] * 2)
+    used = time.process_time()
+    return alternate(timed, seconds, least_rounds), time.process_time() - used
+
+
+def alternate(timed: Callable[[int, int], float], seconds: float, least_rounds: int) -> list[list[float]]:
+    """`timed` takes which of two models to run and how often, and gives the seconds of one run."""
+    quickest = min(timed(index, 1) for index in (0, 1, 0, 1))
     repeats, deadline = max(1, int(_SHORTEST_TIMING / quickest)), time.perf_counter() + seconds
     rounds: list[list[float]] = []
     while len(rounds) < least_rounds or time.perf_counter() < deadline:
-        order = reversed(indices) if len(rounds) % 2 else indices  # so that neither always finds the other's caches
+        order = (1, 0) if len(rounds) % 2 else (0, 1)  # so that neither always finds the other's caches
         times = {index: timed(index, repeats) for index in order}
-        rounds.append([times[index] for index in indices])
-    return rounds, time.process_time() - used
+        rounds.append([times[0], times[1]])
+    return rounds
 
 
 def run_once(model: bytes, feed: dict[str, Any]) -> list[Any]:

@@ -46,6 +46,10 @@ class Listed(Portable):
         return OpList(**json.loads(resources.files(f"{__package__}.{self.name}").joinpath("ops.json").read_bytes()))
 
     @property
+    def version(self) -> str:
+        return self.op_list.version
+
+    @property
     def is_restricted(self) -> bool:
         return True
 

@@ -4,14 +4,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from graphlathe.contract import Adapter, Run
 from graphlathe.runtime import Feed, RunFailed, Session
 from graphlathe.validation.runnable import Runnable
 
 Values = dict[str, Any]
-Open = Callable[[Runnable], Session]
+
+
+class Loaded(Protocol):
+    """A model in some runtime."""
+
+    def run(self, values: Feed) -> Values: ...
+
+
+Open = Callable[[Runnable], Loaded]
 
 MOST_STEPS = 3
 _VALUES_AT_ONCE = 400
@@ -73,9 +81,9 @@ class Runner:
 
     def run(self, trials: Sequence[Trial], open_part: Open | None = None) -> list[Values]:
         run = self.start(open_part)
-        return [self._over_steps(run, trial) for trial in trials]
+        return [self.over_steps(run, trial) for trial in trials]
 
-    def _over_steps(self, run: Run, trial: Trial) -> Values:
+    def over_steps(self, run: Run, trial: Trial) -> Values:
         steps = [run(trial.feed)]
         while len(steps) < trial.steps:
             steps.append(run(self._next_feed(trial, steps[-1])))

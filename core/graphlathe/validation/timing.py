@@ -8,13 +8,14 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import psutil
 
 from graphlathe.ir import Scratch
 from graphlathe.report import OpTime, Speed
-from graphlathe.runtime import Feed, Session
+from graphlathe.runtime import Feed
+from graphlathe.targets.backend import Backend
 from graphlathe.validation.runnable import shapes_of
 from graphlathe.validation.runner import Runner
 
@@ -24,7 +25,7 @@ _SESSION_NOISE = 0.02
 _BUSY_CPUS = 0.5
 
 
-def _race(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) -> Speed:
+def _race(sessions: Sequence[Any], feeds: Sequence[Feed], threads: int, runtime: str = "onnxruntime") -> Speed:
     """Runs them in turn after a warm-up. The range holds the median ratio with 95% confidence."""
     start, busy = time.perf_counter(), _busy_seconds()
     rounds, own_seconds = sessions[0].race(sessions[1], feeds, _SECONDS, _LEAST_ROUNDS)
@@ -42,6 +43,7 @@ def _race(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) -> S
         speedup=statistics.median(ratios),
         speedup_range=(low, high),
         verdict=verdict,
+        runtime=runtime,
         threads=threads,
         cpu=_cpu_name(),
         shapes=shapes_of(feeds[0]),
@@ -51,9 +53,12 @@ def _race(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) -> S
     )
 
 
-def race(before: Runner, after: Runner, feed: Feed, threads: int) -> Speed:
-    sessions = [runner.parts[0].open_for_timing(threads) for runner in (before, after)]
-    return _race(sessions, [before.adapted(feed), after.adapted(feed)], threads)
+def race(before: Runner, after: Runner, feed: Feed, threads: int, backend: Backend | None = None) -> Speed:
+    """In the backend's runtime, or else in onnxruntime."""
+    files, feeds = (before.parts[0], after.parts[0]), [before.adapted(feed), after.adapted(feed)]
+    if backend:
+        return _race([backend.open(f.path, f.proto.graph, threads) for f in files], feeds, threads, backend.name)
+    return _race([file.open_for_timing(threads) for file in files], feeds, threads)
 
 
 def measure(before: Runner, after: Runner, feed: Feed, threads: int, scratch: Scratch) -> Speed:

@@ -73,7 +73,9 @@ def fold_blocks_into_conv(build: Builder, node: Node, x: Value, w: Value, places
     block, (filters, _, height, width) = len(places[0]), w.tensor.shape
     kernel = w.tensor.array()[:, places].transpose(0, 1, 4, 2, 5, 3).reshape(filters, -1, height * block, width * block)
     strides = [stride * block for stride in node.attr("strides") or (1, 1)]
-    return build.like(node, x, kernel, strides=strides, pads=_pads(node, block), auto_pad=None, kernel_shape=None)
+    return build.like(
+        node, x, kernel, strides=strides, pads=_pads(node, block), auto_pad=None, kernel_shape=list(kernel.shape[2:])
+    )
 
 
 def _swapped(inner: Pattern) -> Pattern:

@@ -90,6 +90,7 @@ _NORM = any_of(["ReduceL1", "ReduceL2"], x, axes=axes, keepdims=1).named("norm")
     x / (_NORM | clamped(_NORM, low=var("floor"), high=var("ceiling"))),
     emits="LpNormalization",
     exact=False,
+    default=False,
     assumes="a vector that is normalized is all zeros, which stay zeros, or has a finite norm above 1e-12",
 )
 def fuse_lp_normalization(

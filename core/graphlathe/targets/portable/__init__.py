@@ -4,17 +4,37 @@ What Graphlathe itself makes must do no harm, and every result is run in onnxrun
 standard ops, in the forms that onnxruntime's CPU provider runs correctly. The other targets build on this one.
 """
 
+import copy
 import math
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from graphlathe import runtime
 from graphlathe.analysis.purity import may_be_training
-from graphlathe.ir import Array, Graph, Node, Operator, Value, dtypes
+from graphlathe.ir import Array, Graph, Node, Operator, Scratch, Value, dtypes
+from graphlathe.ir.attributes import attribute_key
 from graphlathe.ops.parameters import scalar
+from graphlathe.report import Obstacle
 from graphlathe.rewrite.rule import RuleSet
 from graphlathe.rewrite.target import Emits, Target
+from graphlathe.runtime import RunFailed
 from graphlathe.targets.portable import kernels
 from graphlathe.targets.portable.declarations import residual_operands
+
+if TYPE_CHECKING:
+    from graphlathe.targets.backend import Backend
+
+Kind = tuple[Hashable, ...]
+
+
+def kind_of(node: Node) -> Kind:
+    """All that a runtime's kernel may depend on but sizes. The op comes first, and alone stands for all its nodes."""
+    operands = tuple((value.dtype, value.rank, value.const is not None) if value else None for value in node.operands)
+    settings = node.operator.defaults | node.attrs
+    plain = frozenset((name, attribute_key(value)) for name, value in settings.items() if not node.bodies)
+    return node.operator.key, operands, plain
 
 
 class Portable(Target):
@@ -25,13 +45,49 @@ class Portable(Target):
     """The opt-in rules and passes that the runtime gains from."""
     skips: frozenset[str] = frozenset()
     """The default ones whose results it runs badly or not at all."""
+    needs_static_shapes = False
+    is_the_reference = False
+    """Whether it is the runtime that validates."""
+    how_to_install = ""
     is_run = False
     """Whether this job runs its results in the runtime itself."""
+    distrusted: Mapping[Kind, Obstacle] = {}
+    """The kinds of node on which the runtime has failed in this job."""
     fusions = RuleSet()
     """The rules that make the runtime's own ops, once the generic ones are done."""
     largest_weight_pair = 127
     """On x86 without VNNI, onnxruntime adds two neighbouring products of uint8 and int8 in 16 bits, and saturates
     there. 255 · 128 still fits, so neighbours are kept to that sum after rounding. That costs far less than a bit."""
+
+    @property
+    def version(self) -> str:
+        """That of which its knowledge of the ops speaks."""
+        return runtime.version()
+
+    def host(self) -> list[str] | None:
+        """The command that starts the runtime's host process, if there is one."""
+        return None
+
+    def backend(self, scratch: Scratch) -> "Backend | None":
+        """Raises `RunFailed` if the runtime could be run, but is not installed."""
+        if (command := self.host()) is None:
+            return None
+        from graphlathe.targets.backend import Backend
+
+        return Backend(self.name, self.title, command, scratch.new_file())
+
+    def why_not_run(self, error: RunFailed) -> str:
+        return f"it was not run in {self.title} ({error}); for that, {self.how_to_install}"
+
+    def for_job(self, *, is_run: bool, distrusted: Mapping[Kind, Obstacle] | None = None) -> Self:
+        own = copy.copy(self)
+        own.is_run, own.distrusted = is_run, distrusted or {}
+        return own
+
+    def illegal(self, node: Node) -> str | None:
+        if self.distrusted and (found := self.distrusted.get(kind_of(node)) or self.distrusted.get(kind_of(node)[:1])):
+            return super().illegal(node) or found.reason
+        return super().illegal(node)
 
     def lack_of(self, operator: Operator, node: Node) -> str | None:
         return kernels.lack_of(operator, node)

@@ -1,0 +1,17 @@
+"""Intel's OpenVINO, on a CPU."""
+
+from pathlib import Path
+
+from graphlathe.targets.backend import python_host
+from graphlathe.targets.listed import Listed
+
+
+class OpenVino(Listed):
+    title = "OpenVINO"
+    how_to_install = "install Graphlathe with its extra openvino"
+
+    def host(self) -> list[str]:
+        return python_host(self.name, Path(__file__).with_name("loader.py"))
+
+
+TARGET = OpenVino("openvino")
