@@ -1,4 +1,4 @@
-"""All that is known of each op, in one place: its traits, its shape rule, and numpy kernels to fold it with.
+"""All that is known of each op, in one place: its traits, its shape rule, its axes, and numpy kernels to fold it with.
 
 Other code asks for a trait or a fact, and keeps no list of ops. To add an op, `define` it in the file for its kind.
 """
@@ -7,7 +7,18 @@ from graphlathe.ops import traits
 from graphlathe.ops.definition import Guess, facts
 from graphlathe.ops.microsoft import products as contrib_products
 from graphlathe.ops.microsoft import quantized, transformers
-from graphlathe.ops.standard import elementwise, movement, others, products, reductions, spatial
+from graphlathe.ops.standard import elementwise, indexing, movement, others, products, reductions, spatial
 
 __all__ = ["Guess", "facts", "traits"]
-_DEFINITIONS = (elementwise, movement, others, products, reductions, spatial, contrib_products, quantized, transformers)
+_DEFINITIONS = (
+    elementwise,
+    indexing,
+    movement,
+    others,
+    products,
+    reductions,
+    spatial,
+    contrib_products,
+    quantized,
+    transformers,
+)

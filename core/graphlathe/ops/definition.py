@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from graphlathe.ir import Dim, Node, Shape
+from graphlathe.ops.routes import RouteRule
 from graphlathe.ops.traits import SHAPE_ARITHMETIC, Trait
 
 Guess: TypeAlias = tuple[Dim | None, ...] | None
@@ -30,8 +31,8 @@ class Op:
     """What it does to one dim from each operand, or for a reduction to all dims."""
     cannot_fail: Callable[[Node, Shape, list[Shape]], bool] | None = None
     """Given the shapes of its result and its inputs: whether it runs at every size and on any data."""
-    mixed_axes: Callable[[Node, int], Iterable[int] | None] | None = None
-    """For an op that leaves the axes of its first input in place: given their number, along which it mixes elements."""
+    routes: RouteRule | None = None
+    """Where the axes of its operands end up. Elementwise ops and views need none. Ask `analysis.axes` for it."""
     equal_dims: Callable[[Node, Shape, Shape], Iterable[tuple[Dim, Dim]]] | None = None
     """Given the shapes of its first two inputs: pairs of dims that it needs to be equal."""
     nonempty_dims: Callable[[Node, Guess], Iterable[Dim | None]] | None = None

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from graphlathe.analysis.axes import sources
 from graphlathe.ir import Node, Value, dtypes, order
 from graphlathe.matching.weights import may_rewrite
-from graphlathe.ops import facts
 from graphlathe.ops.parameters import axis_of
 from graphlathe.ops.traits import ELEMENTWISE, NORMALIZATION, QUANTIZATION_MARK, RANDOM
 from graphlathe.rewrite.builder import Builder
@@ -83,11 +83,10 @@ def _is_row_wise(node: Node, rank: int) -> bool:
         return False
     if node.op in ELEMENTWISE:
         return all(value.rank == rank or (value.const and len(value.dims) < 2) for value in node.inputs if value)
-    mixed = facts(node).mixed_axes
-    is_weighted = node.op in ("LayerNormalization", "MatMul", "RMSNormalization") and all(
-        v.const for v in node.inputs[1:] if v
+    is_layer = node.op in ("LayerNormalization", "RMSNormalization") or (
+        node.op == "MatMul" and node.inputs[1].rank == 2
     )
-    return bool(is_weighted and mixed and list(mixed(node, rank) or ()) == [rank - 1])
+    return is_layer and all(v.const for v in node.inputs[1:] if v) and sources(node, rank - 2) == {0: rank - 2}
 
 
 @rule("Gather", exact=False)

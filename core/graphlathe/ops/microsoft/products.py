@@ -3,24 +3,24 @@
 from graphlathe.ir import Node, Shape, dtypes
 from graphlathe.ops.definition import Guess
 from graphlathe.ops.microsoft.schemas import define_contrib
+from graphlathe.ops.routes import keeps_the_batch, mixes_the_last_axis
 from graphlathe.ops.shapes import broadcast_shapes
-from graphlathe.ops.standard.products import gemm, last_axis, matmul
-from graphlathe.ops.standard.reductions import all_but_the_batch
+from graphlathe.ops.standard.products import gemm, matmul, product_routes, quantized_product_routes
 from graphlathe.ops.standard.spatial import conv
 from graphlathe.ops.traits import CONVOLUTION, QUANTIZER, TAKES_WEIGHTS
 
 define_contrib("DynamicQuantizeMatMul", QUANTIZER, shape=matmul)
-define_contrib("MatMulIntegerToFloat", shape=matmul)
-define_contrib("MatMulInteger16", shape=matmul)
+define_contrib("MatMulIntegerToFloat", shape=matmul, routes=quantized_product_routes(1, per_column=[3, 5, 6]))
+define_contrib("MatMulInteger16", shape=matmul, routes=product_routes)
 define_contrib("DynamicQuantizeLSTM", QUANTIZER)
-define_contrib("FusedGemm", TAKES_WEIGHTS, shape=gemm)
-define_contrib("FusedConv", TAKES_WEIGHTS, CONVOLUTION, shape=conv, mixed_axes=all_but_the_batch)
+define_contrib("FusedGemm", TAKES_WEIGHTS, shape=gemm, routes=product_routes)
+define_contrib("FusedConv", TAKES_WEIGHTS, CONVOLUTION, shape=conv, routes=keeps_the_batch)
 
 
 @define_contrib(
     "MatMulNBits MatMulBnb4",
     TAKES_WEIGHTS,
-    mixed_axes=last_axis,
+    routes=mixes_the_last_axis,
     equal_dims=lambda node, x, _: [(x[-1], node.attr("K"))],
 )
 def by_packed_weight(node: Node) -> Guess:
@@ -33,7 +33,7 @@ def _arranged(node: Node, side: str, shape: Shape) -> Shape:
     return (*shape[:-2], shape[-1], shape[-2]) if node.attr(f"trans{side}") else shape
 
 
-@define_contrib("FusedMatMul TransposeMatMul", TAKES_WEIGHTS)
+@define_contrib("FusedMatMul TransposeMatMul", TAKES_WEIGHTS, routes=product_routes)
 def fused_matmul(node: Node) -> Guess:
     if min(len(value.dims) for value in node.inputs) < 2:
         return None

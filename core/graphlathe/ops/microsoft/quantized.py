@@ -4,14 +4,15 @@ from graphlathe.ir import Dim, Node, dtypes
 from graphlathe.ops.definition import Guess
 from graphlathe.ops.microsoft.schemas import define_contrib
 from graphlathe.ops.parameters import normalize
+from graphlathe.ops.routes import keeps_all_axes, keeps_the_batch
 from graphlathe.ops.shapes import broadcast_shapes, same
-from graphlathe.ops.standard.reductions import all_but_the_batch
+from graphlathe.ops.standard.others import quantizer_routes
 from graphlathe.ops.standard.spatial import pool
 from graphlathe.ops.traits import QUANTIZATION_MARK, QUANTIZER, TAKES_WEIGHTS
 
-define_contrib("QuantizeLinear", QUANTIZER, QUANTIZATION_MARK, shape=same)
-define_contrib("DequantizeLinear", QUANTIZATION_MARK, shape=same)
-define_contrib("QLinearLeakyRelu QLinearSigmoid", shape=same, mixed_axes=lambda node, rank: ())
+define_contrib("QuantizeLinear", QUANTIZER, QUANTIZATION_MARK, shape=same, routes=quantizer_routes)
+define_contrib("DequantizeLinear", QUANTIZATION_MARK, shape=same, routes=quantizer_routes)
+define_contrib("QLinearLeakyRelu QLinearSigmoid", shape=same, routes=keeps_all_axes)
 define_contrib("QLinearSoftmax", shape=same)
 
 
@@ -35,7 +36,7 @@ def joined(node: Node) -> Guess:
     return *shapes[0][:axis], total, *shapes[0][axis + 1 :]
 
 
-@define_contrib("QLinearGlobalAveragePool", mixed_axes=all_but_the_batch)
+@define_contrib("QLinearGlobalAveragePool", routes=keeps_the_batch)
 def global_average(node: Node) -> Guess:
     if not (shape := node.inputs[0].shape):
         return None
@@ -43,7 +44,7 @@ def global_average(node: Node) -> Guess:
     return (shape[0], *ones, shape[-1]) if node.attr("channels_last") else (*shape[:2], *ones)
 
 
-@define_contrib("QLinearAveragePool", mixed_axes=all_but_the_batch)
+@define_contrib("QLinearAveragePool", routes=keeps_the_batch)
 def average(node: Node) -> Guess:
     shape = node.inputs[0].shape
     return shape and (shape[0], *[None] * (len(shape) - 2), shape[-1]) if node.attr("channels_last") else pool(node)[0]

@@ -10,6 +10,7 @@ import numpy as np
 from graphlathe.ir import Array, Dim, Node, Shape, dtypes
 from graphlathe.ir.dim import at_least, differ, divide_exactly, floordiv, maximum, minimum
 from graphlathe.ops.definition import Guess, Kernel, define
+from graphlathe.ops.routes import broadcasting, keeps_all_axes
 from graphlathe.ops.shapes import broadcast_shapes, broadcast_to, same
 from graphlathe.ops.traits import (
     ANY_LAYOUT,
@@ -167,11 +168,11 @@ _comparison("Less", np.less, lambda a, b: _decide(at_least(b, a + 1), at_least(a
 _comparison("LessOrEqual", np.less_equal, lambda a, b: _decide(at_least(b, a), at_least(a, b + 1)))
 
 define("BitCast", divisors=[0])
-define("CastLike", KEEPS_ELEMENTS, SHAPE_ARITHMETIC, shape=same, compute=_cast)
+define("CastLike", KEEPS_ELEMENTS, SHAPE_ARITHMETIC, shape=same, compute=_cast, routes=keeps_all_axes)
 define("Clip", ELEMENTWISE, shape=same, cannot_fail=_shapes_fit)
 
 
-@define("PRelu", KEEPS_ELEMENTS, ANY_LAYOUT)
+@define("PRelu", KEEPS_ELEMENTS, ANY_LAYOUT, routes=broadcasting)
 def prelu(node: Node) -> Guess:
     """onnxruntime lets the slope grow the result, which onnx's checker would contradict."""
     x, result = node.inputs[0].shape, broadcast_shapes([value.shape for value in node.inputs])

@@ -34,6 +34,7 @@ from graphlathe.ops.parameters import (
     window,
     windows_of,
 )
+from graphlathe.ops.routes import Routes, keeps_all_axes, mixing, without
 from graphlathe.ops.shapes import agree, always, broadcast_shapes, same
 from graphlathe.ops.signature import Contradiction
 from graphlathe.ops.traits import (
@@ -45,7 +46,6 @@ from graphlathe.ops.traits import (
     SELECTS,
     SHAPE_ARITHMETIC,
     SHAPE_ONLY,
-    TAKES_WEIGHTS,
     VIEW,
 )
 
@@ -87,7 +87,7 @@ def constant_of_shape(node: Node) -> Guess:
     return _sizes(node.inputs[0])
 
 
-@define("Expand", BROADCAST, SELECTS, move=_expand)
+@define("Expand", BROADCAST, SELECTS, move=_expand, routes=keeps_all_axes)
 def expand(node: Node) -> Guess:
     shape, target = node.inputs[0].shape, _sizes(node.inputs[1])
     if shape is None or target is None:
@@ -177,7 +177,16 @@ def flatten(node: Node) -> Guess:
     return product(shape[:axis]), product(shape[axis:])
 
 
-@define("Squeeze", VIEW, move=_reshape, cannot_fail=_cuts_static_axes)
+def _squeezed_routes(node: Node) -> Routes | None:
+    """Dims alone would not tell one axis of size 1 from the next."""
+    if not (axes := node.ints("axes")):
+        return None
+    rank = max(len(node.inputs[0].dims), len(node.output.dims))
+    kept = [axis for axis in range(rank) if axis not in axes and axis - rank not in axes]
+    return Routes([kept if node.op == "Unsqueeze" else [kept.index(n) if n in kept else None for n in range(rank)]])
+
+
+@define("Squeeze", VIEW, move=_reshape, cannot_fail=_cuts_static_axes, routes=_squeezed_routes)
 def squeeze(node: Node) -> Guess:
     shape, axes = node.inputs[0].shape, node.ints("axes")
     if shape is None:
@@ -192,7 +201,7 @@ def squeeze(node: Node) -> Guess:
     return tuple(dim for axis, dim in enumerate(shape) if axis not in gone)
 
 
-@define("Unsqueeze", VIEW, KEEPS_DIMS, move=_reshape, cannot_fail=_has_constant_parameters)
+@define("Unsqueeze", VIEW, KEEPS_DIMS, move=_reshape, cannot_fail=_has_constant_parameters, routes=_squeezed_routes)
 def unsqueeze(node: Node) -> Guess:
     shape, axes = node.inputs[0].shape, node.ints("axes")
     if shape is None or axes is None:
@@ -208,7 +217,12 @@ def _transpose(node: Node, x: Array) -> Array:
     return transposed_matrix(x) if x.ndim == 2 and perm in (None, [1, 0]) else x.transpose(perm)
 
 
-@define("Transpose", MOVEMENT, SELECTS, KEEPS_DIMS, move=_transpose, cannot_fail=always)
+def _permuted_routes(node: Node) -> Routes:
+    perm = perm_of(node) or []
+    return Routes([[perm.index(axis) for axis in range(len(perm))]])
+
+
+@define("Transpose", MOVEMENT, SELECTS, KEEPS_DIMS, move=_transpose, cannot_fail=always, routes=_permuted_routes)
 def transpose(node: Node) -> Guess:
     shape, perm = node.inputs[0].shape, perm_of(node)
     if perm is None:
@@ -227,11 +241,12 @@ def _outlines_agree(node: Node, result: Shape, shapes: list[Shape]) -> bool:
     return all(shape[:axis] + shape[axis + 1 :] == result[:axis] + result[axis + 1 :] for shape in shapes)
 
 
-def _its_axis(node: Node, rank: int) -> list[int]:
-    return [node.attr("axis") % rank]
+def _along_its_axis(node: Node) -> Routes:
+    route = without(range(len(node.output.dims)), [axis_of(node)])
+    return Routes([route] * (len(node.inputs) if node.op == "Concat" else 1), broadcasts=False)
 
 
-@define("Concat", MOVEMENT, ANY_LAYOUT, move=_concat, cannot_fail=_outlines_agree)
+@define("Concat", MOVEMENT, ANY_LAYOUT, move=_concat, cannot_fail=_outlines_agree, routes=_along_its_axis)
 def concat(node: Node) -> Guess:
     shapes = [value.shape for value in node.inputs if value.shape is not None]
     if not shapes:
@@ -258,7 +273,7 @@ def _split(node: Node, x: Array, *_: object) -> list[Array] | None:
     return np.split(x, np.cumsum(sizes[:-1], dtype=np.int64), axis)
 
 
-@define("Split", MOVEMENT, SELECTS, ANY_LAYOUT, move=_split, cannot_fail=_cuts_static_axes, mixed_axes=_its_axis)
+@define("Split", MOVEMENT, SELECTS, ANY_LAYOUT, move=_split, cannot_fail=_cuts_static_axes, routes=_along_its_axis)
 def split(node: Node) -> list[Guess]:
     shape, axis, count = node.inputs[0].shape, axis_of(node), len(node.outputs)
     if shape is None or axis is None:
@@ -283,11 +298,15 @@ def _slice(node: Node, x: Array, *_: object) -> Array | None:
 
 
 def _cut_axes(node: Node, rank: int) -> Iterable[int] | None:
+    if (windows := windows_of(node)) is not None:
+        return [axis for axis, taken in windows.items() if taken != (0, node.inputs[0].dims[axis], 1)]
     axes = node.ints("axes")
     return cuts_of(node) if axes is None else [axis % rank for axis in axes]
 
 
-@define("Slice", MOVEMENT, SELECTS, ANY_LAYOUT, move=_slice, cannot_fail=_has_constant_parameters, mixed_axes=_cut_axes)
+@define(
+    "Slice", MOVEMENT, SELECTS, ANY_LAYOUT, move=_slice, cannot_fail=_has_constant_parameters, routes=mixing(_cut_axes)
+)
 def slice_(node: Node) -> Guess:
     shape, cuts = node.inputs[0].shape, cuts_of(node)
     if shape is None:
@@ -302,39 +321,6 @@ def slice_(node: Node) -> Guess:
     return tuple(result)
 
 
-def _gather(node: Node, x: Array, *_: object) -> Array | None:
-    indices = node.inputs[1].const
-    return None if indices is None else np.asarray(np.take(x, indices.array(), node.attr("axis")), x.dtype)
-
-
-def _indices_fit(node: Node, result: Shape, shapes: list[Shape]) -> bool:
-    indices, size = node.inputs[1].const, shapes[0][axis_of(node) or 0]
-    return bool(
-        indices and indices.size and at_least(size, int(max(indices.array().max() + 1, -indices.array().min())))
-    )
-
-
-@define("Gather", MOVEMENT, SELECTS, TAKES_WEIGHTS, move=_gather, cannot_fail=_indices_fit)
-def gather(node: Node) -> Guess:
-    shape, indices, axis = node.inputs[0].shape, node.inputs[1].shape, axis_of(node)
-    if shape is None or indices is None or axis is None:
-        return None
-    return *shape[:axis], *indices, *shape[axis + 1 :]
-
-
-@define("GatherElements", KEEPS_ELEMENTS)
-def gather_elements(node: Node) -> Guess:
-    return node.inputs[1].shape
-
-
-@define("GatherND", KEEPS_ELEMENTS, SELECTS)
-def gather_nd(node: Node) -> Guess:
-    shape, indices = node.inputs[0].shape, node.inputs[1].shape
-    if shape is None or not indices or not isinstance(depth := indices[-1], int):
-        return None
-    return *indices[:-1], *shape[(node.attr("batch_dims") or 0) + depth :]
-
-
 def _tile(node: Node, x: Array, *_: object) -> Array | None:
     repeats = node.ints("repeats")
     return None if repeats is None else np.tile(x, repeats)
@@ -345,7 +331,7 @@ def _repeated_axes(node: Node, rank: int) -> list[int] | None:
     return None if repeats is None else [axis for axis, times in enumerate(repeats) if times != 1]
 
 
-@define("Tile", MOVEMENT, SELECTS, move=_tile, mixed_axes=_repeated_axes)
+@define("Tile", MOVEMENT, SELECTS, move=_tile, routes=mixing(_repeated_axes))
 def tile(node: Node) -> Guess:
     shape, repeats = node.inputs[0].shape, _sizes(node.inputs[1])
     if shape is None or repeats is None:
@@ -360,7 +346,7 @@ def _padded_axes(node: Node, rank: int) -> list[int] | None:
     return None if widths is None else [axis for axis, width in enumerate(widths) if width != (0, 0)]
 
 
-@define("Pad", KEEPS_ELEMENTS, ANY_LAYOUT, mixed_axes=_padded_axes)
+@define("Pad", KEEPS_ELEMENTS, ANY_LAYOUT, routes=mixing(_padded_axes))
 def pad(node: Node) -> Guess:
     shape, widths = node.inputs[0].shape, pad_widths(node)
     if shape is None or widths is None:
@@ -368,6 +354,5 @@ def pad(node: Node) -> Guess:
     return tuple(dim + before + after for dim, (before, after) in zip(shape, widths, strict=True))
 
 
-define("Identity", MOVEMENT, SELECTS, shape=same, move=lambda node, x: x, mixed_axes=lambda node, rank: ())
-define("Scatter ScatterElements ScatterND", KEEPS_ELEMENTS, shape=same)
-define("Trilu", KEEPS_ELEMENTS, shape=same, mixed_axes=lambda node, rank: [rank - 2, rank - 1])
+define("Identity", MOVEMENT, SELECTS, shape=same, move=lambda node, x: x, routes=keeps_all_axes)
+define("Trilu", KEEPS_ELEMENTS, shape=same, routes=mixing(lambda node, rank: [rank - 2, rank - 1]))

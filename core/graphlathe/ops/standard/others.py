@@ -6,8 +6,8 @@ from graphlathe.ir import Array, Node
 from graphlathe.ir.dim import floordiv, is_size_arithmetic, maximum
 from graphlathe.ops.definition import Guess, define
 from graphlathe.ops.parameters import vector
+from graphlathe.ops.routes import Routes, by_input, keeps_all_axes, keeps_the_batch, mixing, without
 from graphlathe.ops.shapes import same
-from graphlathe.ops.standard.reductions import all_but_the_batch
 from graphlathe.ops.traits import (
     ANY_LAYOUT,
     DECISION,
@@ -24,12 +24,16 @@ from graphlathe.ops.traits import (
 )
 
 
-def _scaled_axes(node: Node, rank: int) -> list[int]:
-    return [] if node.inputs[1].shape in ((), (1,)) else [(node.attr("axis") or 0) % rank]
+def quantizer_routes(node: Node) -> Routes:
+    rank = len(node.output.dims)
+    if node.inputs[1].shape in ((), (1,)):
+        return keeps_all_axes(node)
+    route = without(range(rank), [(1 if node.attr("axis") is None else node.attr("axis")) % rank])
+    return Routes([route] * (len(node.inputs) if node.attr("block_size") else 1), broadcasts=False)
 
 
-define("QuantizeLinear", QUANTIZER, QUANTIZATION_MARK, ANY_LAYOUT, shape=same, mixed_axes=_scaled_axes)
-define("DequantizeLinear", QUANTIZATION_MARK, ANY_LAYOUT, shape=same, mixed_axes=_scaled_axes)
+define("QuantizeLinear", QUANTIZER, QUANTIZATION_MARK, ANY_LAYOUT, shape=same, routes=quantizer_routes)
+define("DequantizeLinear", QUANTIZATION_MARK, ANY_LAYOUT, shape=same, routes=quantizer_routes)
 
 
 @define("DynamicQuantizeLinear", QUANTIZER)
@@ -41,7 +45,7 @@ define("Bernoulli RandomNormalLike RandomUniformLike", RANDOM, shape=same)
 define("Multinomial RandomNormal RandomUniform", RANDOM)
 
 
-@define("Dropout", KEEPS_ELEMENTS, mixed_axes=lambda node, rank: ())
+@define("Dropout", KEEPS_ELEMENTS, routes=keeps_all_axes)
 def dropout(node: Node) -> list[Guess]:
     return [node.inputs[0].shape] * len(node.outputs)
 
@@ -66,7 +70,7 @@ def arange(node: Node) -> Guess:
     return (floordiv(maximum(distance, 0) + abs(step) - 1, abs(step)),)
 
 
-@define("STFT", UNRELIABLE_SIZES, mixed_axes=all_but_the_batch)
+@define("STFT", UNRELIABLE_SIZES, routes=keeps_the_batch)
 def stft(node: Node) -> Guess:
     return (node.inputs[0].shape or (None,))[0], None, None, 2
 
@@ -76,12 +80,18 @@ def _transformed_axes(node: Node, rank: int) -> list[int] | None:
     return axes and [axes[0] % rank, rank - 1]
 
 
+def _one_hot_routes(node: Node) -> Routes:
+    rank = len(node.output.dims)
+    return Routes([[axis for axis in range(rank) if axis != node.attr("axis") % rank]])
+
+
 define("Compress", SIZED_BY_DATA, KEEPS_ELEMENTS)
 define("Unique", SIZED_BY_DATA, OPTIONAL_OUTPUTS)
 define("NonMaxSuppression", DECISION, coordinates=[0])
-define("GridSample MaxRoiPool RoiAlign", coordinates=[1])
-define("OneHot", rounded_inputs=[0, 1])
-define("DFT", mixed_axes=_transformed_axes)
+define("GridSample", coordinates=[1], routes=lambda node: by_input(node, {0: [0], 1: [0]}))
+define("MaxRoiPool RoiAlign", coordinates=[1])
+define("OneHot", rounded_inputs=[0, 1], routes=_one_hot_routes)
+define("DFT", routes=mixing(_transformed_axes))
 define("StringNormalizer", UNRELIABLE_SIZES, SELECTS)
 define("ai.onnx.ml::ArrayFeatureExtractor", SELECTS)
 define("ConcatFromSequence ReverseSequence SequenceAt SequenceConstruct SequenceInsert", KEEPS_ELEMENTS)

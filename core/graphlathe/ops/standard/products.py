@@ -1,18 +1,19 @@
 """Matrix products, attention and recurrent layers."""
 
-from graphlathe.ir import Dim, Node, Shape
+from collections.abc import Sequence
+
+from graphlathe.ir import Dim, Node, Shape, Value
 from graphlathe.ir.dim import floordiv
 from graphlathe.ops.definition import Guess, define
 from graphlathe.ops.parameters import einsum_labels
+from graphlathe.ops.routes import Route, RouteRule, Routes, by_input, from_behind, without
 from graphlathe.ops.shapes import agree, broadcast_shapes, broadcast_to, same
 from graphlathe.ops.signature import Contradiction
 from graphlathe.ops.traits import BOUNDED, OPTIONAL_OUTPUTS, OVERFLOW_PRONE, RECURRENT, TAKES_WEIGHTS, UNRELIABLE_SIZES
 
 _GEMM_OF_ANY_RANK = 29
-
-
-def last_axis(node: Node, rank: int) -> list[int]:
-    return [rank - 1]
+_SAME_FOR_EACH_QUERY = {"kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale", "softcap", "softmax_precision"}
+"""The attributes of Attention under which the place of a query does not matter."""
 
 
 def _matmul_fits(node: Node, result: Shape, shapes: list[Shape]) -> bool:
@@ -26,16 +27,42 @@ def _inner_dims(node: Node, a: Shape, b: Shape) -> list[tuple[Dim, Dim]]:
     return [(a[-1], b[-2:][0]), (b[-2:][0], a[-1])]
 
 
-def _by_a_matrix(node: Node, rank: int) -> list[int] | None:
-    return [rank - 1] if node.inputs[1].rank == 2 and rank >= 2 and not node.attr("transA") else None
+def _factor_routes(node: Node, a: Value, b: Value) -> list[Route]:
+    rank = len(node.output.dims)
+    if b.rank == 1:
+        return [[*range(rank), None], [None]]
+    if a.rank == 1:
+        return [[None], [*range(rank - 1), None, rank - 1]]
+    rows = [None, rank - 2] if node.attr("transA") else [rank - 2, None]
+    columns = [rank - 1, None] if node.attr("transB") else [None, rank - 1]
+    return [[*from_behind(a, rank)[:-2], *rows], [*from_behind(b, rank)[:-2], *columns]]
+
+
+def product_routes(node: Node) -> Routes | None:
+    if node.attr("transBatchA") or node.attr("transBatchB"):
+        return None
+    return Routes([*_factor_routes(node, *node.inputs[:2]), from_behind(node.input(2), len(node.output.dims))])
+
+
+def quantized_product_routes(second: int, per_column: Sequence[int]) -> RouteRule:
+    """Given the input that is the second factor, and those that may hold a number for each of its columns."""
+
+    def routes(node: Node) -> Routes | None:
+        varying = [n for n, value in enumerate(node.inputs) if n not in (0, second) and value.dims not in ((), (1,))]
+        if any(index not in per_column or node.inputs[index].rank != 1 for index in varying):
+            return None
+        a, b = _factor_routes(node, node.inputs[0], node.inputs[second])
+        return Routes([a, *[()] * (second - 1), b[:-1] if varying else b])
+
+    return routes
 
 
 def _gemm_fits(node: Node, result: Shape, shapes: list[Shape]) -> bool:
     return [a == b for a, b in _inner_dims(node, *shapes[:2])] == [True] and broadcast_to(result, shapes[2:])
 
 
-@define("MatMul", TAKES_WEIGHTS, cannot_fail=_matmul_fits, equal_dims=_inner_dims, mixed_axes=_by_a_matrix)
-@define("MatMulInteger", equal_dims=_inner_dims, mixed_axes=_by_a_matrix)
+@define("MatMul", TAKES_WEIGHTS, cannot_fail=_matmul_fits, equal_dims=_inner_dims, routes=product_routes)
+@define("MatMulInteger", equal_dims=_inner_dims, routes=quantized_product_routes(1, per_column=[3]))
 def matmul(node: Node) -> Guess:
     a, b = node.inputs[0].shape, node.inputs[1].shape
     if a is None or b is None:
@@ -47,7 +74,7 @@ def matmul(node: Node) -> Guess:
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-@define("Gemm", TAKES_WEIGHTS, cannot_fail=_gemm_fits, equal_dims=_inner_dims, mixed_axes=_by_a_matrix)
+@define("Gemm", TAKES_WEIGHTS, cannot_fail=_gemm_fits, equal_dims=_inner_dims, routes=product_routes)
 def gemm(node: Node) -> Guess:
     a, b = node.inputs[0].shape, node.inputs[1].shape
     if any(shape is not None and len(shape) != 2 for shape in (a, b)) and node.operator.since < _GEMM_OF_ANY_RANK:
@@ -61,7 +88,20 @@ def gemm(node: Node) -> Guess:
     return a[0] if a else None, b[1] if b else None
 
 
-@define("Attention", BOUNDED, caches=[4, 5])
+def _attention_routes(node: Node) -> Routes:
+    """Each query is answered by itself, from all keys. Under a causal mask or a window, its place matters too."""
+    defaults, mask = node.operator.defaults, node.input(3)
+    is_placeless = all(
+        name in _SAME_FOR_EACH_QUERY or value == defaults.get(name) for name, value in node.attrs.items()
+    )
+    sequence = len(node.output.dims) - 2 if is_placeless else None
+    query = [0, None, sequence] if node.output.rank == 4 else [0, sequence]
+    scores = [0, None, sequence, None][4 - len(mask.dims) :]
+    routes: dict[int, Route] = {0: query, 1: [0], 2: [0], 3: scores, 4: [0], 5: [0], 6: [0]}
+    return by_input(node, routes, later_outputs=[[0], [0]])
+
+
+@define("Attention", BOUNDED, caches=[4, 5], routes=_attention_routes)
 def attention(node: Node) -> list[Guess]:
     q, k, v = (value.shape for value in node.inputs[:3])
     past = node.operand("past_key")
@@ -75,7 +115,15 @@ def attention(node: Node) -> list[Guess]:
     return [result, *((*shape[:2], earlier + shape[2], shape[3]) for shape in (k, v))][: len(node.outputs)]
 
 
-@define("Einsum", TAKES_WEIGHTS, UNRELIABLE_SIZES)
+def _einsum_routes(node: Node) -> Routes | None:
+    if not (labels := einsum_labels(node)):
+        return None
+    terms, result = labels
+    kept = {label: axis for axis, label in enumerate(result) if all(term.count(label) < 2 for term in terms)}
+    return Routes([[kept.get(label) for label in term] for term in terms])
+
+
+@define("Einsum", TAKES_WEIGHTS, UNRELIABLE_SIZES, routes=_einsum_routes)
 def einsum(node: Node) -> Guess | list[Guess]:
     if not (labels := einsum_labels(node)):
         return []  # left to onnx
@@ -86,6 +134,29 @@ def einsum(node: Node) -> Guess | list[Guess]:
     return tuple((broadcast_shapes(found) or (None,))[0] for found in sizes.values())
 
 
-define("GRU LSTM RNN", RECURRENT, TAKES_WEIGHTS, OPTIONAL_OUTPUTS, equal_dims=lambda node, x, w: [(x[-1], w[-1])])
-define("RotaryEmbedding", shape=same, mixed_axes=last_axis)
+def _recurrent_routes(node: Node) -> Routes | None:
+    """The batch is axis 2 of all steps' results, and axis 1 of the input and of each state."""
+    if node.attr("layout"):
+        return None
+    state, last = [None, 2], [None, None, 1]
+    return Routes([state, (), (), (), [2], state, state], broadcasts=False, later_outputs=[last, last])
+
+
+def rotary_routes(node: Node, positions: Sequence[int]) -> Routes:
+    """Given the inputs that have an entry for each token, as [batch, sequence, …]."""
+    sequence = len(node.output.dims) - 2
+    routes: dict[int, Route] = dict.fromkeys(positions, (0, sequence))
+    return by_input(node, routes | {0: without(range(sequence + 1), range(1, sequence))})
+
+
+define(
+    "GRU LSTM RNN",
+    RECURRENT,
+    TAKES_WEIGHTS,
+    OPTIONAL_OUTPUTS,
+    equal_dims=lambda node, x, w: [(x[-1], w[-1])],
+    routes=_recurrent_routes,
+)
+define("RotaryEmbedding", shape=same, routes=lambda node: rotary_routes(node, [3] if node.input(3) else [1, 2]))
+define("QLinearMatMul", routes=quantized_product_routes(3, per_column=[4, 5]))
 define("Det", OVERFLOW_PRONE)

@@ -7,6 +7,7 @@ from graphlathe.ir import Dim, Node, Shape
 from graphlathe.ir.dim import at_least, product
 from graphlathe.ops.definition import Guess, define
 from graphlathe.ops.parameters import axis_of, reduced_axes, vector
+from graphlathe.ops.routes import Routes, broadcasting, keeps_the_batch, mixing, without
 from graphlathe.ops.shapes import same
 from graphlathe.ops.traits import (
     ANY_LAYOUT,
@@ -32,8 +33,12 @@ def _has_elements(node: Node, result: Shape, shapes: list[Shape]) -> bool:
     return all(at_least(shapes[0][axis], 1) for axis in axes)
 
 
-def _kept_axes(node: Node, rank: int) -> list[int] | None:
-    return reduced_axes(node) if node.attr("keepdims") else None
+def _reduced_routes(node: Node) -> Routes | None:
+    rank, gone = len(node.inputs[0].dims), reduced_axes(node)
+    if gone is None:
+        return None
+    left = [axis for axis in range(rank) if node.attr("keepdims") or axis not in gone]
+    return Routes([[None if axis in gone else left.index(axis) for axis in range(rank)]])
 
 
 def _reduced(node: Node) -> Guess:
@@ -46,7 +51,7 @@ def _reduced(node: Node) -> Guess:
 
 
 def _reduction(names: str, *traits: Trait, **facts: Any) -> None:
-    shared = {"shape": _reduced, "cannot_fail": _has_elements, "mixed_axes": _kept_axes}
+    shared = {"shape": _reduced, "cannot_fail": _has_elements, "routes": _reduced_routes}
     define(names, REDUCTION, ROUNDS_BY_LAYOUT, *traits, **shared, **facts)
 
 
@@ -55,7 +60,7 @@ _reduction("ReduceMax ReduceMin")
 _reduction("ReduceMean", KEEPS_DIMS)
 _reduction("ReduceProd", OVERFLOW_PRONE, on_dims=product)
 _reduction("ReduceSum", OVERFLOW_PRONE, on_dims=sum)
-define("ArgMax ArgMin", DECISION, FORGETS_ZERO_SIGN, shape=_reduced, mixed_axes=_kept_axes)
+define("ArgMax ArgMin", DECISION, FORGETS_ZERO_SIGN, shape=_reduced, routes=_reduced_routes)
 
 
 def _its_axis(node: Node, rank: int) -> Iterable[int]:
@@ -63,12 +68,11 @@ def _its_axis(node: Node, rank: int) -> Iterable[int]:
     return range(axis, rank) if node.op in FLATTENED_BEFORE_13 and node.operator.since < 13 else [axis]
 
 
-def from_its_axis(node: Node, rank: int) -> Iterable[int]:
-    return range(node.attr("axis") % rank, rank)
-
-
-def all_but_the_batch(node: Node, rank: int) -> Iterable[int]:
-    return range(1, rank)
+def layer_routes(node: Node) -> Routes:
+    """A scale or a bias may also vary along the axes that are not normalized."""
+    rank = len(node.output.dims)
+    normalized = range(node.attr("axis") % rank, rank)
+    return Routes([without(route, normalized) for route in broadcasting(node).operands])
 
 
 def _running_axis(node: Node, rank: int) -> list[int] | None:
@@ -76,7 +80,7 @@ def _running_axis(node: Node, rank: int) -> list[int] | None:
     return axes and [axes[0] % rank]
 
 
-@define("TopK", DECISION, mixed_axes=_its_axis)
+@define("TopK", DECISION, routes=mixing(_its_axis))
 def top_k(node: Node) -> list[Guess]:
     shape, axis = node.inputs[0].shape, axis_of(node)
     if shape is None or axis is None:
@@ -98,18 +102,18 @@ def _batch_statistics(node: Node, rank: int) -> Iterable[int]:
 
 
 _SOFTMAX_TRAITS = (FLATTENED_BEFORE_13, ANY_LAYOUT, ROUNDS_BY_LAYOUT)
-_SOFTMAX_FACTS = {"shape": same, "cannot_fail": _has_elements, "mixed_axes": _its_axis}
+_SOFTMAX_FACTS = {"shape": same, "cannot_fail": _has_elements, "routes": mixing(_its_axis)}
 define("Softmax", *_SOFTMAX_TRAITS, BOUNDED, FORGETS_ZERO_SIGN, **_SOFTMAX_FACTS)
 define("LogSoftmax", *_SOFTMAX_TRAITS, **_SOFTMAX_FACTS)
-define("Hardmax", FLATTENED_BEFORE_13, DECISION, shape=same, mixed_axes=_its_axis)
-define("CumSum", OVERFLOW_PRONE, shape=same, mixed_axes=_running_axis)
-define("CumProd", OVERFLOW_PRONE, mixed_axes=_running_axis)
-define("LpNormalization", shape=same, mixed_axes=_its_axis)
-define("LRN", shape=same, mixed_axes=all_but_the_batch)
+define("Hardmax", FLATTENED_BEFORE_13, DECISION, shape=same, routes=mixing(_its_axis))
+define("CumSum", OVERFLOW_PRONE, shape=same, routes=mixing(_running_axis))
+define("CumProd", OVERFLOW_PRONE, routes=mixing(_running_axis))
+define("LpNormalization", shape=same, routes=mixing(_its_axis))
+define("LRN", shape=same, routes=keeps_the_batch)
 
-_LAYER_FACTS = {"shape": same, "mixed_axes": from_its_axis, "equal_dims": _last_dims}
+_LAYER_FACTS = {"shape": same, "routes": layer_routes, "equal_dims": _last_dims}
 define("LayerNormalization", NORMALIZATION, BOUNDED, OPTIONAL_OUTPUTS, cannot_fail=_has_elements, **_LAYER_FACTS)
 define("RMSNormalization", NORMALIZATION, BOUNDED, **_LAYER_FACTS)
-define("GroupNormalization", NORMALIZATION, shape=same, mixed_axes=all_but_the_batch)
-define("InstanceNormalization", NORMALIZATION, shape=same, mixed_axes=all_but_the_batch, equal_dims=_channels)
-define("BatchNormalization", KEEPS_ELEMENTS, shape=same, mixed_axes=_batch_statistics, equal_dims=_channels)
+define("GroupNormalization", NORMALIZATION, shape=same, routes=keeps_the_batch)
+define("InstanceNormalization", NORMALIZATION, shape=same, routes=keeps_the_batch, equal_dims=_channels)
+define("BatchNormalization", KEEPS_ELEMENTS, shape=same, routes=mixing(_batch_statistics), equal_dims=_channels)

@@ -8,9 +8,9 @@ from graphlathe.ir import Dim, Node, Shape
 from graphlathe.ir.dim import at_least, floordiv
 from graphlathe.ops.definition import Guess, define
 from graphlathe.ops.parameters import normalize, vector
+from graphlathe.ops.routes import Routes, keeps_batch_and_channels, keeps_the_batch, mixing
 from graphlathe.ops.shapes import agree
 from graphlathe.ops.signature import Contradiction
-from graphlathe.ops.standard.reductions import all_but_the_batch
 from graphlathe.ops.traits import (
     CONVOLUTION,
     GLOBAL_POOL,
@@ -53,13 +53,13 @@ def _spatial_dims(node: Node, result: Guess) -> Sequence[Dim | None]:
     return (result or ())[2:]
 
 
-_FILTER_FACTS = {"mixed_axes": all_but_the_batch, "equal_dims": _input_channels}
+_FILTER_FACTS = {"routes": keeps_the_batch, "equal_dims": _input_channels}
 define("MaxUnpool", UNRELIABLE_SIZES)
 
 
 @define("Conv", CONVOLUTION, TAKES_WEIGHTS, nonempty_dims=_spatial_dims, **_FILTER_FACTS)
 @define("ConvInteger", CONVOLUTION, nonempty_dims=_spatial_dims, **_FILTER_FACTS)
-@define("QLinearConv", CONVOLUTION, nonempty_dims=_spatial_dims, mixed_axes=all_but_the_batch)
+@define("QLinearConv", CONVOLUTION, nonempty_dims=_spatial_dims, routes=keeps_the_batch)
 def conv(node: Node) -> Guess:
     shape, weight = node.inputs[0].shape, node.inputs[3 if node.op == "QLinearConv" else 1].shape
     if not weight:
@@ -91,13 +91,13 @@ def conv_transpose(node: Node) -> Guess:
     return shape[0], weight[1] * node.attr("group"), *sizes
 
 
-def _pooled_axes(node: Node, rank: int) -> range:
+def _max_pool_routes(node: Node) -> Routes:
     """The indices of the maxima count through the whole batch."""
-    return range(0 if any(value.users for value in node.outputs[1:]) else 1, rank)
+    return Routes([[0, 1]], later_outputs=[])
 
 
-@define("AveragePool LpPool", mixed_axes=all_but_the_batch)
-@define("MaxPool", OPTIONAL_OUTPUTS, mixed_axes=_pooled_axes)
+@define("AveragePool LpPool", routes=keeps_batch_and_channels)
+@define("MaxPool", OPTIONAL_OUTPUTS, routes=_max_pool_routes)
 def pool(node: Node) -> list[Guess]:
     shape = node.inputs[0].shape
     if shape is None:
@@ -116,14 +116,14 @@ def pool(node: Node) -> list[Guess]:
     return [(*shape[:2], *sizes)] * len(node.outputs)
 
 
-@define("GlobalAveragePool", GLOBAL_POOL, KEEPS_DIMS, mixed_axes=all_but_the_batch)
-@define("GlobalLpPool GlobalMaxPool", GLOBAL_POOL, mixed_axes=all_but_the_batch)
+@define("GlobalAveragePool", GLOBAL_POOL, KEEPS_DIMS, routes=keeps_batch_and_channels)
+@define("GlobalLpPool GlobalMaxPool", GLOBAL_POOL, routes=keeps_batch_and_channels)
 def global_pool(node: Node) -> Guess:
     shape = node.inputs[0].shape
     return None if shape is None else (*shape[:2], *[1] * (len(shape) - 2))
 
 
-@define("DepthToSpace SpaceToDepth", KEEPS_ELEMENTS, mixed_axes=all_but_the_batch)
+@define("DepthToSpace SpaceToDepth", KEEPS_ELEMENTS, routes=keeps_the_batch)
 def shuffle_pixels(node: Node) -> Guess:
     shape, block = node.inputs[0].shape, node.attr("blocksize")
     if block < 1 or (shape is not None and len(shape) != 4):
@@ -150,8 +150,8 @@ def _resized_axes(node: Node, rank: int) -> list[int] | None:
     return [axis for axis in range(rank) if axis > 1 or before[axis] != after[axis]] if before and after else None
 
 
-@define("Resize", rounded_inputs=[1, 2], mixed_axes=_resized_axes)
-@define("Upsample", rounded_inputs=[1], mixed_axes=_resized_axes)
+@define("Resize", rounded_inputs=[1, 2], routes=mixing(_resized_axes))
+@define("Upsample", rounded_inputs=[1], routes=mixing(_resized_axes))
 def resize(node: Node) -> Guess:
     shape = node.inputs[0].shape
     if shape is None:

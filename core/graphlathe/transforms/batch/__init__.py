@@ -9,17 +9,18 @@ from dataclasses import replace
 import numpy as np
 from onnx import ValueInfoProto
 
+from graphlathe.analysis.axes import in_output, routes_of
 from graphlathe.analysis.infer import assign
 from graphlathe.errors import InvalidOption
 from graphlathe.ir import Endpoint, Graph, Node, Shape, Value, dtypes, order
 from graphlathe.ir.declarations import set_dim
 from graphlathe.ir.dim import unknown
 from graphlathe.ops.parameters import axis_of, cuts_of, shape_window, static_shape
-from graphlathe.ops.traits import RANDOM, RECURRENT, SHAPE_ONLY, VIEW
+from graphlathe.ops.routes import Route, Routes
+from graphlathe.ops.traits import RANDOM, SHAPE_ONLY, VIEW
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.rule import Mismatch, require
-from graphlathe.transforms.batch.axes import Routes, routes_of
 from graphlathe.transforms.batch.rows import Mover, Place, Rows
 from graphlathe.transforms.contract import Batch, Contract
 
@@ -159,23 +160,26 @@ class _Change:
                 to = route[axis] if axis < len(route) else None
                 if to is None or shape[to] != rows.shape[axis]:
                     continue
+                axes = [in_output(routes, index, to) for index in range(len(node.outputs))]
+                if any(value.users and found is None for value, found in zip(node.outputs, axes, strict=True)):
+                    continue
                 if all(self._can_go(other, way, to) for other, way in batched):
                     place, is_sure = Place(to, outer), all(other.is_sure for other, _ in batched)
                     operands = [self._operand(value, way, shape, place, routes.broadcasts) for value, way in pairs]
                     results = self.build.remake(node, *self._mended(node, operands, to))
                     return [
-                        Rows(new, old.dims, Place(to - (node.op in RECURRENT and index > 0), outer), is_sure)
-                        for index, (old, new) in enumerate(zip(node.outputs, results, strict=True))
+                        Rows(new, old.dims, Place(found or 0, outer), is_sure)
+                        for old, new, found in zip(node.outputs, results, axes, strict=True)
                     ]
         return None
 
     @staticmethod
-    def _can_go(rows: Rows, route: list[int | None], to: int) -> bool:
+    def _can_go(rows: Rows, route: Route, to: int) -> bool:
         if rows.is_sure:
-            return route[rows.place.axis : rows.place.axis + 1] == [to]
+            return to in route[rows.place.axis : rows.place.axis + 1]
         return to in route or (bool(route) and route[0] is not None and to < route[0])
 
-    def _operand(self, value: Value, route: list[int | None], result: Shape, place: Place, broadcasts: bool) -> Value:
+    def _operand(self, value: Value, route: Route, result: Shape, place: Place, broadcasts: bool) -> Value:
         to = place.axis
         if value not in self.rows:
             is_shared = not value or to not in route or (broadcasts and value.dims[route.index(to)] == 1)
