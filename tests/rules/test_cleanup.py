@@ -2,29 +2,29 @@ import numpy as np
 import pytest
 
 from graphs import SIZES, feed_for, model, optimize, session
-from rule_cases import checking, fires, stays
+from rule_cases import checking, fires, idles, stays
 
 LEVEL_1 = {"level": 1}
 TWINS, FOLD = "merge_common_subexpressions", "fold_constants"
 
 CASES = [
     fires("remove_dead_code", "Exp(x * rand(3)); Relu(x)", "Relu"),
-    stays("remove_dead_code", "a, b = Split(x, [1, 2], axis=1, n=2); Relu(a)", options=LEVEL_1),
+    idles("remove_dead_code", "a, b = Split(x, [1, 2], axis=1, n=2); Relu(a)", options=LEVEL_1),
     fires(TWINS, "Exp(x) - Exp(x)", "Exp Sub"),
     fires(TWINS, "y = Exp(x); Concat(x + y, y + x, axis=0)", "Exp Add Concat"),
     fires(TWINS, "LeakyRelu(x) - LeakyRelu(x, alpha=0.01)", "LeakyRelu Sub"),
     fires(TWINS, "TopK(x, [2], n=2)[0], TopK(x, [2], n=2)[1]", "TopK"),
-    stays(TWINS, "y = Exp(x); x - y, y - x"),
-    stays(TWINS, "LeakyRelu(x, alpha=0.0), LeakyRelu(x, alpha=-0.0)"),
-    stays(TWINS, "Split(x, n=2)[0], Split(x, n=3)[0]", x="float[6]", opset=13),
-    stays(TWINS, "RandomUniformLike(x, seed=1.0) - RandomUniformLike(x, seed=1.0)"),
-    stays(TWINS, "q = QuantizeLinear(x, 0.1); DequantizeLinear(q, 0.1) + DequantizeLinear(q, 0.1)"),
+    idles(TWINS, "y = Exp(x); x - y, y - x"),
+    idles(TWINS, "LeakyRelu(x, alpha=0.0), LeakyRelu(x, alpha=-0.0)"),
+    idles(TWINS, "Split(x, n=2)[0], Split(x, n=3)[0]", x="float[6]", opset=13),
+    idles(TWINS, "RandomUniformLike(x, seed=1.0) - RandomUniformLike(x, seed=1.0)"),
+    idles(TWINS, "q = QuantizeLinear(x, 0.1); DequantizeLinear(q, 0.1) + DequantizeLinear(q, 0.1)"),
     fires("merge_equal_constants", "w = rand(3, 9000); x @ w + Relu(x) @ w", "MatMul Relu MatMul Add", options=LEVEL_1),
-    stays("merge_equal_constants", "x / 0.0, x / -0.0"),
-    stays("merge_equal_constants", "w = rand(3, 9000); v = w.copy(); v[0, 0] += 1; x @ w, x @ v", options=LEVEL_1),
-    stays("merge_equal_constants", "x * [[1.0, 2.0]] - x * [[1.0], [2.0]]", x="float[2,2]", options=LEVEL_1),
+    idles("merge_equal_constants", "x / 0.0, x / -0.0"),
+    idles("merge_equal_constants", "w = rand(3, 9000); v = w.copy(); v[0, 0] += 1; x @ w, x @ v", options=LEVEL_1),
+    idles("merge_equal_constants", "x * [[1.0, 2.0]] - x * [[1.0], [2.0]]", x="float[2,2]", options=LEVEL_1),
     fires("lift_constants", "x + Constant(value_floats=[1.0, 2.0, 3.0])", "Add"),
-    stays("lift_constants", "x + Constant(value_float=2.0)", options={"level": 0}),
+    idles("lift_constants", "x + Constant(value_float=2.0)", options={"level": 0}),
     fires("merge_broadcasts", "Expand(Expand(x, [3, 1]), [1, 4])", "Expand", x="float[1]"),
     fires("merge_broadcasts", "Expand(Expand(x, [3, 1, 1]), [2, 1, 1, 3])", "Expand"),
     fires(
@@ -33,11 +33,11 @@ CASES = [
         "ConstantOfShape Add",
         x="float[1,1]",
     ),
-    stays("merge_broadcasts", "y = Expand(x, [3, 1, 1]); y, Expand(y, [2, 1, 1, 1])"),
-    stays("merge_broadcasts", "Expand(Expand(Squeeze(x), [[1, 3]]), [2, 1, 1])", x="float[1,N]"),
+    idles("merge_broadcasts", "y = Expand(x, [3, 1, 1]); y, Expand(y, [2, 1, 1, 1])"),
+    idles("merge_broadcasts", "Expand(Expand(Squeeze(x), [[1, 3]]), [2, 1, 1])", x="float[1,N]"),
     fires("swap_cast_and_broadcast", "Cast(Expand(x, [5, 1, 1]), to=INT32)", "Cast Expand"),
     fires("swap_cast_and_broadcast", "Cast(ConstantOfShape(Shape(x)), to=INT32)", "Shape ConstantOfShape"),
-    stays("swap_cast_and_broadcast", "y = Expand(x, [5, 1, 1]); y, Cast(y, to=INT32)"),
+    idles("swap_cast_and_broadcast", "y = Expand(x, [5, 1, 1]); y, Cast(y, to=INT32)"),
     fires(FOLD, "x + Exp(Transpose(rand(3, 1)))", "Add"),
     fires(
         FOLD,
@@ -56,15 +56,15 @@ CASES = [
         w=np.arange(6000, dtype="f").reshape(6, 1000),
     ),
     fires(FOLD, "x @ Tile(rand(3, 2), [1, 500])", "MatMul", options={"fold_limit": 4000}),
-    stays(FOLD, "x @ Tile(rand(3, 2), [1, 500])"),
-    stays(FOLD, "Mul(f16([300, 1, 2]), f16([300, 1, 2])) * (x / 1000.0)", x="float16[N,3]"),
-    stays(FOLD, "x @ Cast(f16(rand(3, 1000)), to=FLOAT)"),
-    stays(FOLD, "w = rand(2000, 3); x @ Transpose(w), x + w", x="float[1,3]", options=LEVEL_1),
-    stays(FOLD, "x + DequantizeLinear(np.int8([1, 2, 3]), 0.5)"),
-    stays(FOLD, "x + RandomNormalLike(rand(3), seed=1.0)"),
-    stays(FOLD, "x + Cast(f32([np.nan, 1e30, 1]), to=INT32)", x="int32[3]"),
+    idles(FOLD, "x @ Tile(rand(3, 2), [1, 500])"),
+    idles(FOLD, "Mul(f16([300, 1, 2]), f16([300, 1, 2])) * (x / 1000.0)", x="float16[N,3]"),
+    idles(FOLD, "x @ Cast(f16(rand(3, 1000)), to=FLOAT)"),
+    idles(FOLD, "w = rand(2000, 3); x @ Transpose(w), x + w", x="float[1,3]", options=LEVEL_1),
+    idles(FOLD, "x + DequantizeLinear(np.int8([1, 2, 3]), 0.5)"),
+    idles(FOLD, "x + RandomNormalLike(rand(3), seed=1.0)"),
+    idles(FOLD, "x + Cast(f32([np.nan, 1e30, 1]), to=INT32)", x="int32[3]"),
     fires("remove_unused_outputs", "LayerNormalization(x, rand(3), n=3)[0]", "LayerNormalization"),
-    stays("remove_unused_outputs", "LayerNormalization(x, rand(3), n=3)[2]"),
+    stays("remove_unused_outputs", "LayerNormalization(x, rand(3), n=3)[2]", "its last output is read"),
     fires(
         "fold_constants",
         "w = rand(64, 64); x @ w, MatMul(rand(32, 64), w) + x",

@@ -1,17 +1,19 @@
 import numpy as np
 
+import rule_cases
 from loops import WEIGHTS, branch, graph, loop, trips
-from rule_cases import checking
-from rule_cases import fires as general_fires
 
 
-def fires(rule, nodes, to, outputs="float[N,3] y", functions="", **keywords):
-    return general_fires(rule, graph(nodes, outputs) + functions, to, **{"feeds": trips(0, 1, 4)} | WEIGHTS | keywords)
+def on_nodes(make):
+    """Lets a case give only the nodes of its graph."""
+
+    def case(rule, nodes, *outcome, outputs="float[N,3] y", functions="", **keywords):
+        return make(rule, graph(nodes, outputs) + functions, *outcome, **{"feeds": trips(0, 1, 4)} | WEIGHTS | keywords)
+
+    return case
 
 
-def stays(rule, nodes, **keywords):
-    return fires(rule, nodes, None, **keywords)
-
+fires, stays, idles = map(on_nodes, (rule_cases.fires, rule_cases.stays, rule_cases.idles))
 
 TWO = {"inputs": "n, go, x, x", "carried": "float[N,3] s, float[N,3] t", "results": "float[N,3] s2, float[N,3] t2"}
 STACKED = {"results": "float[N,3] s2, float[N,3] row"}
@@ -59,10 +61,16 @@ CASES = [
         + branch("go", "e = Sin(t) r = Abs(e)", "r = Neg(t)"),
         "Cos Neg Sin Abs",
     ),
-    stays("inline_decided_if", "size = Size(x) c = Greater(size, zero) y = " + branch("c", "r = Exp(x)", "r = Neg(x)")),
+    stays(
+        "inline_decided_if",
+        "size = Size(x) c = Greater(size, zero) y = " + branch("c", "r = Exp(x)", "r = Neg(x)"),
+        "its condition is not known ahead",
+    ),
     fires("remove_if_outputs", PAIR.format("Cos(x)") + "y = Neg(p)", "If{Exp}{Tanh} Neg"),
     fires("remove_if_outputs", PAIR.format("Identity(x)") + "y = Add(p, q)", "If{Exp}{Tanh} Add"),
-    stays("remove_if_outputs", PAIR.format("Cos(x)") + "y = Add(p, q)"),
+    stays(
+        "remove_if_outputs", PAIR.format("Cos(x)") + "y = Add(p, q)", "each output is read, and depends on the branch"
+    ),
     fires("remove_dead_loop_values", "y, z = " + loop("s2 = Tanh(s) t2 = Add(t, s)", **TWO), "Loop{Tanh}"),
     fires("remove_dead_loop_values", "y, z = " + loop("s2 = Tanh(s) row = Exp(s)", **STACKED), "Loop{Tanh}"),
     fires(
@@ -72,7 +80,11 @@ CASES = [
         outputs="float[3,N] q",
         **SCAN_WEIGHTS,
     ),
-    stays("remove_dead_loop_values", "y, z = " + loop("s2 = Add(s, t) t2 = Tanh(t)", **TWO)),
+    stays(
+        "remove_dead_loop_values",
+        "y, z = " + loop("s2 = Add(s, t) t2 = Tanh(t)", **TWO),
+        "each unread value feeds one that is read",
+    ),
     fires(
         "remove_unchanging_loop_values",
         "y, z = " + loop("s2 = Add(s, t) t2 = Identity(t)", **TWO),
@@ -82,9 +94,12 @@ CASES = [
     stays(
         "remove_unchanging_loop_values",
         "y, z = " + loop("s2 = Add(s, t) t2 = Identity(s)", **TWO),
+        "each carried value may change",
         outputs="float[N,3] y, float[N,3] z",
     ),
-    stays("remove_unchanging_loop_values", "e = Exp(x) y = " + loop("s2 = Identity(e)")),
+    stays(
+        "remove_unchanging_loop_values", "e = Exp(x) y = " + loop("s2 = Identity(e)"), "each carried value may change"
+    ),
     fires("hoist_invariants", "y = " + loop("m = MatMul(x, w) e = Tanh(m) s2 = Mul(s, e)"), "MatMul Tanh Loop{Mul}"),
     fires("hoist_invariants", "k = Sub(n, n) y = " + loop(LOOKUP, "many, go, x"), "Sub Gather Loop{Add}", many=100),
     fires(
@@ -100,8 +115,18 @@ CASES = [
         axes=[0],
         **SCAN_WEIGHTS,
     ),
-    stays("hoist_invariants", "k = Sub(far, n) y = " + loop(LOOKUP), far=2, feeds=trips(0, 1, 2)),
-    stays("hoist_invariants", "y = " + loop("e = RandomNormalLike <seed = 1.0> (x) s2 = Add(s, e)")),
+    stays(
+        "hoist_invariants",
+        "k = Sub(far, n) y = " + loop(LOOKUP),
+        "each node depends on the trip, is not pure, or may fail where the loop would not run",
+        far=2,
+        feeds=trips(0, 1, 2),
+    ),
+    stays(
+        "hoist_invariants",
+        "y = " + loop("e = RandomNormalLike <seed = 1.0> (x) s2 = Add(s, e)"),
+        "each node depends on the trip, is not pure, or may fail where the loop would not run",
+    ),
     fires("unroll_small_loops", "y = " + loop("s2 = Tanh(s)", "once, go, x"), "Tanh", once=1),
     fires("unroll_small_loops", "y = " + loop("s2 = Tanh(s)", "zero, go, x"), "Identity"),
     fires(
@@ -112,8 +137,18 @@ CASES = [
         "Mul",
         five=5,
     ),
-    stays("unroll_small_loops", "y = " + loop("e = Tanh(s) s2 = Mul(e, s)", "five, go, x"), five=5),
-    stays("unroll_small_loops", "y = " + loop("s2 = Tanh(s)", "once, flag, x"), once=1),
+    stays(
+        "unroll_small_loops",
+        "y = " + loop("e = Tanh(s) s2 = Mul(e, s)", "five, go, x"),
+        "its result would grow the file",
+        five=5,
+    ),
+    stays(
+        "unroll_small_loops",
+        "y = " + loop("s2 = Tanh(s)", "once, flag, x"),
+        "its number of trips is not constant",
+        once=1,
+    ),
     fires(
         "unroll_loops",
         "y, z = " + loop("s2 = Tanh(s) row = Exp(s2)", 'two, "", x', **STACKED),
@@ -126,6 +161,7 @@ CASES = [
         "unroll_loops",
         'y = Loop (five, "", x) <body = b (int64 i, bool c, float[N,3] s) => (bool d, float[N,3] s2) '
         "{ d = Less(i, n) s2 = Tanh(s) }>",
+        "its number of trips is not constant",
         five=5,
         options={"enable": ["unroll_loops"]},
     ),
@@ -135,7 +171,7 @@ CASES = [
         "If{MatMul}{Exp MatMul}",
         outputs="float[N,400] y",
     ),
-    stays(
+    idles(
         "share_body_weights",
         "y = " + branch("flag", HELD + " r = MatMul(x, k)", "r = Exp(x)", "float[N,?]"),
         outputs="float[N,?] y",
@@ -143,11 +179,17 @@ CASES = [
     fires("inline_functions", CALLS, "LeakyRelu Mul Exp LeakyRelu Mul Neg", functions=FUNCTIONS),
     fires("inline_functions", "y = " + loop("s2 = local.Inner (s)"), "Loop{LeakyRelu}", functions=FUNCTIONS),
     fires("inline_functions", CALLS, "Inner Mul Exp Inner Mul Inner", functions=FUNCTIONS, options={"keep": ["Inner"]}),
-    stays("inline_functions", CALLS, functions=FUNCTIONS, options={"functions": "keep"}),
-    stays("remove_if_outputs", "y = Neg(x) u = " + branch("flag", KEPT, "r = Neg(x)"), options={"keep": ["k"]}),
+    idles("inline_functions", CALLS, functions=FUNCTIONS, options={"functions": "keep"}),
+    stays(
+        "remove_if_outputs",
+        "y = Neg(x) u = " + branch("flag", KEPT, "r = Neg(x)"),
+        "it holds a kept value, or an unknown op",
+        options={"keep": ["k"]},
+    ),
     stays(
         "remove_unchanging_loop_values",
         "y = " + loop("u = " + branch("flag", KEPT, "r = Neg(x)") + " s2 = Identity(s)"),
+        "the loop must stay, and cannot do without those values",
         options={"keep": ["k"]},
     ),
     fires(
@@ -167,29 +209,50 @@ CASES = [
         outputs="float[N,3] y, int64[?] z",
         k=1,
     ),
-    stays(
+    idles(
         "share_shapes",
         "e = Exp(x) y, z = If (flag) <then_branch = a () => (float[N,3] u, int64[2] v) { u = Cos(e) v = Shape(x) }, "
         "else_branch = b () => (float[N,3] u, int64[2] v) { u = Sin(e) v = Shape(x) }>",
         outputs="float[N,3] y, int64[2] z",
     ),
-    stays(
+    idles(
         "merge_broadcasts",
         "c = Less(n, zero) u = Squeeze(x) y = " + branch("c", "q = Expand(u, a) r = Expand(q, b)", "r = Neg(x)"),
         a=[2, 3],
         b=[4, 3],
     ),
-    stays("remove_added_zero", "y = " + branch("go", SIGNED, "r = Neg(x)"), nil=np.float32(0)),
+    stays(
+        "remove_added_zero",
+        "y = " + branch("go", SIGNED, "r = Neg(x)"),
+        "the sign of a zero may change, and reaches a divisor",
+        nil=np.float32(0),
+    ),
     stays(
         "remove_added_zero",
         "y = " + branch("go", "r = " + branch("go", SIGNED, "r = Neg(x)").replace(" r", " q"), "r = Neg(x)"),
+        "the sign of a zero may change, and reaches a divisor",
         nil=np.float32(0),
     ),
-    stays("fuse_gemm", "y = " + branch("go", QUANTIZED + "r = DequantizeLinear(q, one)", "r = Neg(x)")),
-    stays("fuse_gemm", "y = " + loop(QUANTIZED + "e = DequantizeLinear(q, one) s2 = Add(s, e)")),
-    general_fires("inline_only_viable_branch", SQUEEZE_IF.format("Gemm(f, w)", "N,3"), "Squeeze Gemm", **SQUEEZED),
-    general_fires("inline_only_viable_branch", SQUEEZE_IF.format("Flatten(f)", "N,?"), None, **SQUEEZED),
-    general_fires("unroll_small_loops", INTERLEAVE, "Split Expand Expand Expand Concat", three=3, go=True, pair=[1, 2]),
+    stays(
+        "fuse_gemm",
+        "y = " + branch("go", QUANTIZED + "r = DequantizeLinear(q, one)", "r = Neg(x)"),
+        "the rule rounds, and the result reaches a quantizer or a step",
+    ),
+    stays(
+        "fuse_gemm",
+        "y = " + loop(QUANTIZED + "e = DequantizeLinear(q, one) s2 = Add(s, e)"),
+        "the rule rounds, and the result reaches a quantizer or a step",
+    ),
+    rule_cases.fires("inline_only_viable_branch", SQUEEZE_IF.format("Gemm(f, w)", "N,3"), "Squeeze Gemm", **SQUEEZED),
+    rule_cases.stays(
+        "inline_only_viable_branch",
+        SQUEEZE_IF.format("Flatten(f)", "N,?"),
+        "what follows takes the ranks of both branches, or of neither",
+        **SQUEEZED,
+    ),
+    rule_cases.fires(
+        "unroll_small_loops", INTERLEAVE, "Split Expand Expand Expand Concat", three=3, go=True, pair=[1, 2]
+    ),
 ]
 
-test_control_flow = checking(CASES)
+test_control_flow = rule_cases.checking(CASES)

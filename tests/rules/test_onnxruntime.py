@@ -33,7 +33,7 @@ EMPTY_ROW = [{"x": HEADED[1]["x"], "mask": np.tri(3, k=-1, dtype=bool)}]
 
 CASES = [
     fires("use_runtime_attention", SELF, "Attention", opset=14, feeds=WORDS, **ON, **TEXT),
-    stays("use_runtime_attention", SELF, opset=23, feeds=WORDS, **TEXT),
+    stays("use_runtime_attention", SELF, "it needs target=onnxruntime", opset=23, feeds=WORDS, **TEXT),
     fires(
         "use_runtime_attention",
         "Attention(x, -x, Tanh(x), q_num_heads=2, kv_num_heads=2, is_causal=1)",
@@ -65,14 +65,30 @@ CASES = [
     stays(
         "use_runtime_attention",
         "Attention(x, x, x, mask, is_causal=1)",
+        "it is causal and masked, which may leave a row no key",
         opset=23,
         feeds=[{"x": HEADED[1]["x"], "mask": np.array([[False, True, True]] * 3)}],
         x=APART,
         mask="bool[S,S]",
         **ON,
     ),
-    stays("fuse_skip_normalization", "LayerNormalization(x + row, rand(3))", x="float[N,3]", row="float[1,3]", **ON),
-    stays("use_runtime_attention", "Attention(x, x, x, softcap=2.0)", opset=23, feeds=HEADED, x=APART, **ON),
+    stays(
+        "fuse_skip_normalization",
+        "LayerNormalization(x + row, rand(3))",
+        "its operands have other shapes than the op takes",
+        x="float[N,3]",
+        row="float[1,3]",
+        **ON,
+    ),
+    stays(
+        "use_runtime_attention",
+        "Attention(x, x, x, softcap=2.0)",
+        "it uses more than those ops have",
+        opset=23,
+        feeds=HEADED,
+        x=APART,
+        **ON,
+    ),
     fires(
         "fuse_embed_layer_normalization",
         f"LayerNormalization({EMBED}, rand(8), rand(8))",
@@ -83,10 +99,12 @@ CASES = [
     ),
     stays(
         "fuse_embed_layer_normalization",
-        f"LayerNormalization(Tanh({EMBED}), rand(8), rand(8))",
-        feeds=TOKENS,
+        f"LayerNormalization({EMBED}, rand(8), rand(8))",
+        "the ids have other shapes than the op takes",
+        feeds=[{"x": TOKENS[0]["x"], "kinds": np.array([0, 1, 2])}],
+        x="int64[B,S]",
+        kinds="int64[S]",
         **ON,
-        **IDS,
     ),
     fires(
         "fuse_skip_normalization",
@@ -103,13 +121,19 @@ CASES = [
         **ON,
         **TEXT,
     ),
-    stays("fuse_skip_normalization", "LayerNormalization(x + Tanh(x), rand(8))", x=APART, **ON),
+    stays(
+        "fuse_skip_normalization",
+        "LayerNormalization(x + Tanh(x), rand(8))",
+        "it is not over the last of two or three axes",
+        x=APART,
+        **ON,
+    ),
     fires(
         "fuse_bias_gelu", "Gelu(x + rand(16)), Gelu(x, approximate='tanh')", "BiasGelu FastGelu", opset=20, **ON, **TEXT
     ),
-    stays("fuse_bias_gelu", "Gelu(x + rand(16))", opset=20, **TEXT),
+    stays("fuse_bias_gelu", "Gelu(x)", "its input has no known axes", opset=20, x="float", **ON),
     fires("fuse_quick_gelu", "x * Sigmoid(x * 1.702)", "QuickGelu", **ON),
-    stays("fuse_quick_gelu", "x * Sigmoid(x)", x="double[N,3]", **ON),
+    stays("fuse_quick_gelu", "x * Sigmoid(x)", "the op takes only float32 and float16", x="double[N,3]", **ON),
     fires(
         "use_runtime_rotary_embedding",
         "t = ReduceMean(Slice(x, [0], [4], [3]), [1], keepdims=0); RotaryEmbedding(x, Cos(t), Sin(t))",
@@ -122,6 +146,7 @@ CASES = [
     stays(
         "use_runtime_rotary_embedding",
         "t = ReduceMean(Slice(x, [0], [4], [3]), [1], keepdims=0); RotaryEmbedding(x, Cos(t), Sin(t))",
+        "it needs target=onnxruntime",
         opset=23,
         feeds=HEADED,
         x=APART,

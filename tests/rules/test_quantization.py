@@ -12,8 +12,8 @@ QDQ = "QuantizeLinear DequantizeLinear"
 
 CASES = [
     fires("remove_repeated_quantization", PAIR + "pair(pair(x))", QDQ),
-    stays("remove_repeated_quantization", PAIR + "pair(pair(x), 0.1)"),
-    stays("remove_repeated_quantization", PAIR + "pair(pair(x), z=3)"),
+    stays("remove_repeated_quantization", PAIR + "pair(pair(x), 0.1)", "their scales or zero points differ"),
+    stays("remove_repeated_quantization", PAIR + "pair(pair(x), z=3)", "their scales or zero points differ"),
     fires(
         "move_stored_integers",
         STORED.format("0.05") + "Conv(x, Transpose(w, perm=[3, 2, 0, 1]))",
@@ -29,6 +29,7 @@ CASES = [
     stays(
         "move_stored_integers",
         STORED.format("rand(4), axis=3") + "Conv(x, Reshape(w, [4, 2, 3, 3]))",
+        "its scales would move too",
         x="float[1,2,5,5]",
     ),
 ]

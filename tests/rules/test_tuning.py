@@ -13,8 +13,14 @@ CASES = [
         x=SOUND,
         options=AS_2D,
     ),
-    stays("conv_as_2d", "Conv(x, rand(3, 2, 3))", x=SOUND),
-    stays("conv_as_2d", "Conv(x, rand(3, 2, 3, 3))", x="float[N,2,4,4]", options=AS_2D),
+    stays("conv_as_2d", "Conv(x, rand(3, 2, 3))", "the rule is opt-in", x=SOUND),
+    stays(
+        "conv_as_2d",
+        "Conv(x, rand(3, 2, 3, 3))",
+        "it is no 1-D Conv of its own weight",
+        x="float[N,2,4,4]",
+        options=AS_2D,
+    ),
     fires(
         "stay_in_2d",
         "Conv(Tanh(Conv(x, rand(2, 2, 3), pads=[1, 1])) * x, rand(3, 2, 3))",
@@ -22,7 +28,13 @@ CASES = [
         x=SOUND,
         options=AS_2D,
     ),
-    stays("stay_in_2d", "Tanh(Squeeze(x, [2]))", x="float[N,2,1,6]", options=AS_2D),
+    stays(
+        "stay_in_2d",
+        "Tanh(Squeeze(x, [2]))",
+        "no operand is a computed image of height 1",
+        x="float[N,2,1,6]",
+        options=AS_2D,
+    ),
     *(
         fires(
             "conv_transpose_as_conv",
@@ -33,15 +45,31 @@ CASES = [
         )
         for width, stride, pads in ((4, 2, [1, 1]), (8, 4, [2, 2]), (7, 3, [3, 1]), (2, 2, [0, 0]))
     ),
-    stays("conv_transpose_as_conv", "ConvTranspose(x, rand(2, 3, 4), strides=[2])", x=SOUND, options=AS_CONV),
+    stays(
+        "conv_transpose_as_conv",
+        "ConvTranspose(x, rand(2, 3, 4), strides=[2])",
+        "its result is not stride times as long",
+        x=SOUND,
+        options=AS_CONV,
+    ),
     fires(
         "gather_earlier",
         LAYER + "Gather(y, 0, axis=1)",
         "Softmax Gather MatMul Tanh Add LayerNormalization",
         x=TEXT,
     ),
-    stays("gather_earlier", LAYER + "Gather(y, 0, axis=1), y", x=TEXT),
-    stays("gather_earlier", "Gather(Softmax(x @ rand(4, 4), axis=1), 0, axis=1)", x=TEXT),
+    stays(
+        "gather_earlier",
+        LAYER + "Gather(y, 0, axis=1), y",
+        "no MatMul is among the layers that only it reads and that treat each token by itself",
+        x=TEXT,
+    ),
+    stays(
+        "gather_earlier",
+        "Gather(Softmax(x @ rand(4, 4), axis=1), 0, axis=1)",
+        "no MatMul is among the layers that only it reads and that treat each token by itself",
+        x=TEXT,
+    ),
 ]
 
 test_tuning = checking(CASES)

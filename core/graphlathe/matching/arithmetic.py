@@ -11,6 +11,8 @@ from graphlathe.ops.traits import MOVEMENT, SELECTS, SYMMETRIC
 from graphlathe.rewrite.builder import Builder
 
 _MOST_UNIFORM = 1 << 22
+FLIPS_ZERO = "the sign of a zero may change, and reaches a divisor"
+"""The reason to give where `may_flip_zero` or `may_bypass` says no."""
 
 
 def orders(node: Node) -> Iterator[tuple[Value, Value]]:

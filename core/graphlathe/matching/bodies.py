@@ -23,6 +23,7 @@ def outer_value(node: Node, body: Graph, value: Value) -> Value:
 
 def drop_outputs(body: Graph, endpoints: Iterable[Endpoint], build: Builder) -> None:
     """Drop some outputs of a body, and what only they needed."""
+    build.commit()
     editor = Editor(body, build.context)
     for endpoint in list(endpoints):
         editor.release(endpoint.inputs)

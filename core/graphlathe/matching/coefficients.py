@@ -11,6 +11,7 @@ from graphlathe.ir.graph import ABSENT
 from graphlathe.matching.views import inverse
 from graphlathe.matching.weights import (
     AFFINE_OPS,
+    NO_PLAIN_BIAS,
     Affine,
     as_affine,
     is_modest,
@@ -23,6 +24,7 @@ from graphlathe.matching.weights import (
 from graphlathe.ops.parameters import axis_of, perm_of
 from graphlathe.ops.traits import NORMALIZATION, VIEW
 from graphlathe.rewrite.builder import Builder
+from graphlathe.rewrite.rule import Mismatch, require
 
 REARRANGEMENTS = (*VIEW, "Transpose")
 _FURTHEST = 12
@@ -72,16 +74,24 @@ def _squeezed(array: Array) -> Array:
     return array
 
 
-def absorbed(affine: Affine, build: Builder, steps: int = _FURTHEST) -> Value | None:
-    """x·scale + shift without a new node, by changing weights upstream of x. Nothing is built on failure."""
+def absorb(affine: Affine, build: Builder, steps: int = _FURTHEST) -> Value:
+    """x·scale + shift without a new node, by changing weights upstream of x. Nothing is built on a `Mismatch`."""
     x, node = affine.x, affine.x.producer
     if not (affine.scales or affine.shifts):
         return x
-    if node is None or steps == 0 or sum(x.users.values()) != 1 or node.op not in _ABSORBERS:
+    if node is None or steps == 0 or node.op not in _ABSORBERS:
+        raise Mismatch("no weights come before it")
+    require(sum(x.users.values()) == 1, "what it scales or shifts has other readers")
+    require(not forbids_rounding(x), "what it scales or shifts also reaches a quantizer or a step")  # through a Split
+    return require(_ABSORBERS[node.op](node, affine, build, steps - 1), "the op before it cannot take it")
+
+
+def absorbed(affine: Affine, build: Builder, steps: int = _FURTHEST) -> Value | None:
+    """Like `absorb`, for a caller that has another way."""
+    try:
+        return absorb(affine, build, steps)
+    except Mismatch:
         return None
-    if forbids_rounding(x):  # through another part of a Split
-        return None
-    return _ABSORBERS[node.op](node, affine, build, steps - 1)
 
 
 def _new_weights(
@@ -91,23 +101,22 @@ def _new_weights(
     scale: Array,
     shift: Array,
     spread: Callable[[Array], tuple[Array, Array]],
-) -> tuple[Value, Value] | None:
+) -> tuple[Value, Value]:
     """The node's second and third input, its weight and bias, once they have taken a scale and a shift."""
     weight, bias = node.inputs[1], node.input(2)
-    if not is_plain_bias(bias):
-        return None
+    require(is_plain_bias(bias), NO_PLAIN_BIAS)
     carried = (wide(bias) if bias else np.zeros(())) * scale
     if not (is_modest(carried, affine.x.dtype) or is_modest(shift, affine.x.dtype)):
-        return None  # the two may be there to cancel
+        raise Mismatch("the bias and the shift are large, and may be there to cancel")
     new_bias = narrowed(carried + shift, affine.x.dtype)
     if new_bias is None or (bias and bias.const and new_bias.size > max(bias.const.size, scale.size, shift.size)):
-        return None
+        raise Mismatch("the new bias would be larger, or not finite")
     if affine.scales:
         if not (weight.const and (weight.rank == 1 or may_rewrite(build, weight, [node]))):
-            return None
+            raise Mismatch("the weight is computed, or has other readers")
         new_weight = scaled(*spread(weight.const.array()), weight.dtype)
         if new_weight is None or new_weight.size != weight.const.size:
-            return None
+            raise Mismatch("the new weight would be larger, overflow or flush to zero")
         weight = build.const(new_weight.reshape(weight.const.shape))
     return weight, build.const(new_bias) if bias or affine.shifts else ABSENT
 
@@ -122,7 +131,7 @@ def _vectors(affine: Affine, axis: int) -> tuple[Array, Array] | None:
 
 def _into_conv(node: Node, affine: Affine, build: Builder, _: int) -> Value | None:
     if (vectors := _vectors(affine, 1)) is None:
-        return None
+        raise Mismatch("it varies along another axis than the channels")
 
     def spread(weight: Array) -> tuple[Array, Array]:
         if node.op == "Conv":
@@ -131,7 +140,7 @@ def _into_conv(node: Node, affine: Affine, build: Builder, _: int) -> Value | No
         return weight.reshape(groups, len(weight) // groups, weight.shape[1], -1), vectors[0].reshape(groups, 1, -1, 1)
 
     weights = _new_weights(build, node, affine, *vectors, spread)
-    return weights and build.like(node, node.inputs[0], *weights)
+    return build.like(node, node.inputs[0], *weights)
 
 
 def _into_gemm(node: Node, affine: Affine, build: Builder, _: int) -> Value | None:
@@ -143,10 +152,10 @@ def _into_gemm(node: Node, affine: Affine, build: Builder, _: int) -> Value | No
         return build.like(node, alpha=factors.item(0), beta=factors.item(1) if bias else None)
     vectors = _vectors(affine, -1)
     if vectors is None or (bias and node.attr("beta") != 1):
-        return None
+        raise Mismatch("it varies from row to row, or the Gemm scales its bias")
     scale = vectors[0][:, None] if node.attr("transB") else vectors[0]
     weights = _new_weights(build, node, affine, *vectors, lambda weight: (weight, scale))
-    return weights and build.like(node, node.inputs[0], *weights, beta=None)
+    return build.like(node, node.inputs[0], *weights, beta=None)
 
 
 def _into_normalization(node: Node, affine: Affine, build: Builder, _: int) -> Value | None:
@@ -157,7 +166,7 @@ def _into_normalization(node: Node, affine: Affine, build: Builder, _: int) -> V
     if node.inputs[1].shape != vectors[0].shape or (node.op == "RMSNormalization" and affine.shifts):
         return None
     weights = _new_weights(build, node, affine, *vectors, lambda weight: (weight, vectors[0]))
-    return weights and build.like(node, node.inputs[0], *weights)
+    return build.like(node, node.inputs[0], *weights)
 
 
 def _into_matmul(node: Node, affine: Affine, build: Builder, steps: int) -> Value | None:
@@ -177,15 +186,14 @@ def _into_matmul(node: Node, affine: Affine, build: Builder, steps: int) -> Valu
 
 def _across_view(node: Node, affine: Affine, build: Builder, steps: int) -> Value | None:
     earlier = through_view(node, affine, forward=False)
-    new = earlier and absorbed(earlier, build, steps)
+    new = earlier and absorb(earlier, build, steps)
     return new and build.like(node, new)
 
 
 def _across_rectifier(node: Node, affine: Affine, build: Builder, steps: int) -> Value | None:
     if affine.shifts or not (affine.scale > 0).all() or affine.x.dtype == dtypes.FLOAT16:
-        return None
-    new = absorbed(affine._replace(x=node.inputs[0]), build, steps)
-    return new and build.like(node, new)
+        raise Mismatch("only a positive scale passes a rectifier, and not in float16")
+    return build.like(node, absorb(affine._replace(x=node.inputs[0]), build, steps))
 
 
 def _across_split(node: Node, affine: Affine, build: Builder, steps: int) -> Value | None:
@@ -201,9 +209,7 @@ def _across_split(node: Node, affine: Affine, build: Builder, steps: int) -> Val
     if len(parts) != len(sizes):
         return None
     scale = np.concatenate(parts).reshape(-1, *[1] * (rank - axis - 1))
-    new = absorbed(Affine(node.inputs[0], scale, np.zeros(())), build, steps)
-    if new is None:
-        return None
+    new = absorb(Affine(node.inputs[0], scale, np.zeros(())), build, steps)
     results = dict(zip(node.outputs, build.remake(node, new), strict=True))
     own = results.pop(affine.x)
     build.also_replaced |= results
@@ -216,16 +222,15 @@ def _across_affine(node: Node, affine: Affine, build: Builder, steps: int) -> Va
     inner = as_affine(node)
     both = inner and inner.then(affine)
     if inner is None or both is None:
-        return None
+        raise Mismatch("it cannot join the step before it without larger constants or lost digits")
     if whole := absorbed(both, build, steps):
         return whole
     scale, shift = narrowed(both.scale, affine.x.dtype), narrowed(both.shift, affine.x.dtype)
     if scale is None or shift is None:
-        return None
+        raise Mismatch("the joined constants would overflow or flush to zero")
     if not both.shifts:
         return build.op("Mul", inner.x, scale)
-    new = absorbed(both._replace(shift=np.zeros(())), build, steps)
-    return new and build.op("Add", new, shift)
+    return build.op("Add", absorb(both._replace(shift=np.zeros(())), build, steps), shift)
 
 
 _ABSORBERS: dict[str, Callable[[Node, Affine, Builder, int], Value | None]] = {

@@ -10,27 +10,30 @@ from graphlathe.ops.parameters import axis_of, cuts_of, pad_widths, perm_of, red
 from graphlathe.ops.traits import BROADCASTING, QUANTIZATION_MARK, REDUCTION, ROUNDS_BY_LAYOUT, VIEW
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.insertion import freed_bytes
+from graphlathe.rewrite.rule import Mismatch, require
 
 _LARGEST_REGION = 64
 
 
 def cancel_across(root: Node, build: Builder, ops: Collection[str]) -> Value | None:
     perm, start = perm_of(root), root.inputs[0].producer
-    if perm is None or start is None or (region := _grow(start, perm, ops)) is None:
+    if perm is None or start is None:
         return None
+    region = require(_grow(start, perm, ops), "no small region of ops that work in any layout precedes it")
     inside = {value for node in region for value in node.outputs}
     entries = {value: None for node in region for value in _data(node) if value not in inside}
     if any((flip := value.made_by("Transpose")) and flip.inputs[0] in inside for value in entries):
-        return None  # the region meets itself in another layout, so that Transpose stays whatever we do
+        raise Mismatch("the region meets itself in another layout, so a Transpose stays")
     exits = [value for node in region for value in node.outputs if not region.keys() >= value.users.keys()]
     costs = [_entry_cost(value, region, perm, build) for value in entries]
-    if None in costs or sum(filter(None, costs)) + sum(_exit_cost(value, region, perm) for value in exits) >= 0:
-        return None
+    require(None not in costs, "an operand has fewer axes, or is a weight with other readers")
+    added = sum(filter(None, costs)) + sum(_exit_cost(value, region, perm) for value in exits)
+    require(added < 0, "it would take as many Transposes as it saves")
     is_free = not any(cost and cost > 0 for cost in costs) and not any(_needs_old_layout(v, region) for v in exits)
     if not is_free and any(node.op in QUANTIZATION_MARK for node in region):
-        return None  # a new Transpose could come between a quantizer and the op that it belongs to
+        raise Mismatch("a new Transpose could come between a quantizer and its op")
     if any(node.op in ROUNDS_BY_LAYOUT for node in region) and any(forbids_rounding(v) for v in inside):
-        return None
+        raise Mismatch("the last bits may change, and reach a quantizer or a step")
 
     # An entry may be computed from an exit. That is no cycle, as each new node reads only what its old one did.
     moved = {value: _enter(value, perm, build) for value in entries}

@@ -12,6 +12,8 @@ from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.insertion import freed_bytes
 
 AFFINE_OPS = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
+NO_PLAIN_BIAS = "the bias is computed, or so large that it rounds"
+"""The reason to give where `is_plain_bias` says no."""
 _ONE, _ZERO = np.ones(()), np.zeros(())
 _MOST_COEFFICIENTS = 1 << 20
 _MANY = 1 << 14

@@ -40,6 +40,9 @@ class Builder(Emitter):
         """Forget what a rule that did not fire has noted."""
         self.steps, self.also_replaced, self.new_constants, self.new_nodes = [], {}, [], []
 
+    def commit(self) -> None:
+        """A rule calls this before it changes a body in place. A dry run stops here, as the conditions all hold."""
+
     def insert(self, node: Node) -> Sequence[Value]:
         self.add(node)
         simpler = self.canonicalize(node, knows_readers=False)

@@ -36,6 +36,13 @@ class _DryRun(Builder):
     def const(self, content: Any, dtype: int = 0) -> Value:
         raise _WouldFire
 
+    def commit(self) -> None:
+        raise _WouldFire
+
+    def insert(self, node: Node) -> Sequence[Value]:
+        node.set_inputs(())  # or it would stay among their readers
+        raise _WouldFire
+
     def multi(self, op: str, outputs: int | list[bool], *operands: Any, **parameters: Any) -> Sequence[Value]:
         raise _WouldFire
 
@@ -44,7 +51,7 @@ class _DryRun(Builder):
 
 
 def verdicts(rules: RuleSet, context: Context, *, with_near_misses: bool = True) -> Iterator[tuple[Rule, Verdict]]:
-    """Each place in the model where a rule nearly matches. Rules for control flow edit bodies, and are not asked."""
+    """Each place in the model where a rule nearly matches."""
     index = rules.by_op()
     for graph in context.model.graph.with_bodies() if index else ():
         order.sort(graph)
@@ -52,7 +59,7 @@ def verdicts(rules: RuleSet, context: Context, *, with_near_misses: bool = True)
             mark_graph(graph, context.model)
         build = _DryRun(graph, context)
         for node in graph.nodes:
-            for rule in () if node.bodies else index.get(node.op, ()):
+            for rule in index.get(node.op, ()):
                 if not _is_tail_of_a_match(rule, node, build) and (
                     verdict := _verdict(rule, node, build, with_near_misses)
                 ):
@@ -60,11 +67,15 @@ def verdicts(rules: RuleSet, context: Context, *, with_near_misses: bool = True)
 
 
 def _is_tail_of_a_match(rule: Rule, node: Node, build: Builder) -> bool:
-    """Where a pattern has a shorter way, only the node at which that ends is asked."""
+    """Where a pattern has a shorter way, only the node at which that ends is asked.
+
+    That node looks on only to a sole reader, so one that shares its operands is asked by itself.
+    """
     matcher = rule.function
     if not (isinstance(matcher, Matcher) and matcher.reach):
         return False
-    return node.op not in (matcher.pattern.parts[-1].roots or ())
+    is_sole_reader = any(value.producer and len(value.users) == 1 for value in node.inputs)
+    return is_sole_reader and node.op not in (matcher.pattern.parts[-1].roots or ())
 
 
 @np.errstate(all="ignore")

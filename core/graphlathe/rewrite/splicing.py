@@ -46,6 +46,7 @@ def inline(
     body: Graph, inputs: Sequence[Value], captured: Sequence[Value], build: Builder, prefix: str = ""
 ) -> list[Value]:
     """Copy a body into the builder's graph, and return its results. Names get a prefix, which keeps them apart."""
+    build.commit()
     values = {ABSENT: ABSENT} | dict.fromkeys(body.inputs, ABSENT) | dict(zip(body.inputs, inputs, strict=False))
     values |= zip(body.captures, captured, strict=True)
     order.sort(body)

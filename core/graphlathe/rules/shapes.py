@@ -8,7 +8,7 @@ from graphlathe.matching.views import constant_target, reshaped
 from graphlathe.ops.parameters import Cut, cuts_of, vector, window
 from graphlathe.ops.traits import SHAPE_ARITHMETIC, UNARY, VIEW
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 
 rule = RuleSet()
 _END = 2**63 - 1
@@ -18,7 +18,8 @@ _MOST_SIZES = _DEEPEST_SIZES = 8
 @rule(*SHAPE_ARITHMETIC)
 def fold_known_shapes(node: Node, build: Builder) -> list[Value] | None:
     """Shape, Size and arithmetic or comparisons on them are constants, where inference decides them"""
-    if node.output.const is None or all(value.const for value in node.inputs if value):
+    require(node.output.const is not None, "inference does not decide it")
+    if all(value.const for value in node.inputs if value):
         return None
     return [build.const(value.const) if value.const else value for value in node.outputs]
 
@@ -27,15 +28,18 @@ def fold_known_shapes(node: Node, build: Builder) -> list[Value] | None:
 def read_shape_earlier(node: Node, build: Builder) -> Value | None:
     """Shape(f(x)) = Shape(x), for Cast and other elementwise f"""
     inner = node.inputs[0].made_by(*UNARY)
-    is_alone = len(node.inputs[0].users) == 1
-    return build.like(node, inner.inputs[0]) if inner and is_alone and inner.inputs[0].dtype in dtypes.NATIVE else None
+    if inner is None or inner.inputs[0].dtype not in dtypes.NATIVE:
+        return None
+    require(len(inner.output.users) == 1, "the op before it has other readers")
+    return build.like(node, inner.inputs[0])
 
 
 @rule("CastLike")
 def cast_like_as_cast(node: Node, build: Builder) -> Value | None:
     """CastLike(x, y) = Cast(x, to=the type of y)"""
     dtype = node.inputs[1].dtype
-    return build.op("Cast", node.inputs[0], to=dtype, **node.attrs) if dtype else None
+    require(dtype, "the type is unknown")
+    return build.op("Cast", node.inputs[0], to=dtype, **node.attrs)
 
 
 @rule("Reshape")
@@ -47,7 +51,9 @@ def constant_reshape_target(node: Node, build: Builder) -> Value | None:
     target = constant_target(x.shape, shape)
     if target is None and not node.attr("allowzero"):
         target = _with_copied_dims(x, computed)
-    return build.like(node, x, target, allowzero=None) if target is not None else reshaped(build, x, shape)
+    if target is None:
+        return require(reshaped(build, x, shape), "no constant target is right at every size")
+    return build.like(node, x, target, allowzero=None)
 
 
 def _with_copied_dims(x: Value, computed: Value) -> list[int] | None:
@@ -71,7 +77,8 @@ def constant_expand_target(node: Node, build: Builder) -> Value | None:
     before = (1,) * (len(shape) - len(x.shape)) + x.shape
     target = [1 if old == new else new for old, new in zip(before, shape, strict=True)]
     numbers = [dim for dim in target if isinstance(dim, int)]
-    return build.like(node, x, numbers) if len(numbers) == len(target) else None
+    require(len(numbers) == len(target), "it may grow an axis to a dynamic size")
+    return build.like(node, x, numbers)
 
 
 @rule("Slice")
@@ -85,9 +92,9 @@ def constant_slice_bounds(node: Node, build: Builder) -> Value | None:
         size = x.shape[axis]
         start, end = _from_the_end(cut.start, size), _from_the_end(cut.end, size)
         if start is None or end is None or cut.step < 0:
-            return None
+            raise Mismatch("a bound has no fixed distance from either end, or it steps backwards")
         if (taken := window(size, cut)) is None or taken != window(size, Cut(start, end, cut.step)):
-            return None
+            raise Mismatch("the constant bounds would differ on a short axis")
         starts.append(start)
         ends.append(end)
     dtype = node.inputs[1].dtype
@@ -124,9 +131,11 @@ def constant_resize_scales(node: Node, build: Builder) -> Value | None:
     x, sizes = node.inputs[0], node.operand("sizes")
     is_plain = node.attr("keep_aspect_ratio_policy") in (None, "stretch") and not node.has("axes")
     # Only a lone long axis outgrows the 24 bits in which a runtime multiplies by a scale.
-    if not sizes or sizes.const or not is_plain or len(x.dims) < 4 or len(wanted := _multiples(sizes) or []) != x.rank:
+    if not sizes or sizes.const or not is_plain or len(x.dims) < 4:
         return None
+    wanted = _multiples(sizes) or []
+    require(len(wanted) == x.rank, "its sizes are not made of dims and whole numbers")
     scales = [divide_exactly(new, old) for new, old in zip(wanted, x.dims, strict=True)]
     if not all(isinstance(scale, int) and 0 < scale < 1024 for scale in scales):
-        return None
+        raise Mismatch("a size is no whole multiple of the old one")
     return build.like(node, scales=np.array(scales, np.float32), sizes=None)

@@ -13,7 +13,7 @@ from graphlathe.matching.views import can_reshape, inverse, reshaped, transposed
 from graphlathe.matching.weights import may_rewrite
 from graphlathe.ops.parameters import axis_of, perm_of
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 
 rule = RuleSet()
 _LARGEST_MERGED_BYTES = 1 << 26
@@ -71,7 +71,8 @@ def merge_projections(node: Node, build: Builder) -> Value | None:
     """x @ q, x @ k, x @ v = Split(x @ [q k v]), if that saves a node"""
     group = _projections(node, build)
     saves = len(group) > 2 or (len(group) == 2 and all(_bias_of(user.output) for user in group))
-    return _merge(node, group, build) if saves and build.can("Split", node.output.dtype) else None
+    require(saves, "too few siblings can be merged to save a node")
+    return _merge(node, group, build) if build.can("Split", node.output.dtype) else None
 
 
 @rule("MatMul", exact=False, default=False)
@@ -100,7 +101,7 @@ def add_biases_before_split(node: Node, build: Builder) -> list[Value] | None:
     """a + p, b + q = Split(x + [p q]), for a, b = Split(x)"""
     x, layout, found = node.inputs[0], _sizes(node), [_bias_of(value) for value in node.outputs]
     if layout is None or layout[0] + 1 != x.rank or sum(map(bool, found)) < 2 or x.dtype not in dtypes.FLOATS:
-        return None
+        raise Mismatch("it does not cut the last axis into floats of which two get a bias")
     biases = [
         # -0.0 is what leaves every number as it is.
         pair[1].const.array().reshape(-1) if pair and pair[1].const else np.full(size, -0.0, dtypes.to_numpy(x.dtype))
@@ -120,7 +121,7 @@ def reshape_before_split(node: Node, build: Builder) -> list[Value] | None:
         return None
     axis = layout[0]
     if any(len(shape) != axis + 2 or shape[:axis] != x.shape[:axis] or shape[-1] != shapes[0][-1] for shape in shapes):
-        return None
+        raise Mismatch("the parts do not become heads of one size")
     heads = [shape[axis] for shape in shapes if isinstance(shape[axis], int)]
     whole = (*x.shape[:axis], sum(heads), shapes[0][-1])
     if len(heads) != len(shapes) or not can_reshape(x.shape, whole) or not (new := reshaped(build, x, whole)):
@@ -134,7 +135,7 @@ def transpose_before_split(node: Node, build: Builder) -> list[Value] | None:
     layout, readers = _sizes(node), [user for value in node.outputs if (user := value.only_user("Transpose"))]
     perms = [perm for user in readers if (perm := perm_of(user))]
     if layout is None or len(perms) != len(node.outputs) or perms.count(common := max(perms, key=perms.count)) < 2:
-        return None
+        raise Mismatch("not all parts are transposed, or no two alike")
     parts = _split(build, transposed(build, node.inputs[0], common), common.index(layout[0]), layout[1])
     back = inverse(common)
     results = [transposed(build, part, [back[axis] for axis in perm]) for part, perm in zip(parts, perms, strict=True)]

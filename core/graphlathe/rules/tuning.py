@@ -9,7 +9,7 @@ from graphlathe.ops.parameters import axis_of
 from graphlathe.ops.traits import ELEMENTWISE, NORMALIZATION, QUANTIZATION_MARK, RANDOM
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.pattern import op, var, weight
-from graphlathe.rewrite.rule import RuleSet, require
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 
 rule = RuleSet()
 x = var("x")
@@ -40,8 +40,9 @@ def _flat_image(value: Value) -> Value | None:
 @rule(*ELEMENTWISE, default=False)
 def stay_in_2d(node: Node, build: Builder) -> Value | None:
     """f(Squeeze(x), y) = Squeeze(f(x, Unsqueeze(y))) for elementwise f, so that 2-D Convs hand their layout on"""
-    if node.output.rank != 3 or node.output.dtype != dtypes.FLOAT or not any(map(_flat_image, node.inputs)):
+    if node.output.rank != 3 or node.output.dtype != dtypes.FLOAT:
         return None
+    require(any(map(_flat_image, node.inputs)), "no operand is a computed image of height 1")
     if any(value and value.rank is None for value in node.inputs):
         return None
     operands = [
@@ -110,7 +111,7 @@ def gather_earlier(node: Node, build: Builder) -> Value | None:
         value: None for each in inner for value in each.inputs if value.rank == rank and value.producer not in region
     }
     if not any(each.op == "MatMul" for each in inner) or any(value.dims[-2] != last.dims[-2] for value in entries):
-        return None
+        raise Mismatch("no MatMul is among the layers that only it reads and that treat each token by itself")
     moved = {value: build.like(node, value) for value in entries}
     for each in order.dependencies_first([last.maker], entries):
         if each in region:

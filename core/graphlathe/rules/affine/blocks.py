@@ -40,9 +40,11 @@ def _sliced_blocks(node: Node) -> Iterator[Found]:
         )
         corners += [(cuts[2].start, cuts[3].start)] if is_strided and part.inputs[0] is x else []
     wanted = list(itertools.product(range(block), repeat=2))
-    if set(corners) == set(wanted) and len(wanted) == len(node.inputs):
-        firsts = np.array([corners.index(corner) for corner in wanted]).reshape(block, block) * channels
-        yield Found([node, *parts], [x], {"places": (firsts + np.arange(channels).reshape(-1, 1, 1)).tolist()})
+    require(
+        set(corners) == set(wanted) and len(wanted) == len(node.inputs), "it does not join a block's pixels once each"
+    )
+    firsts = np.array([corners.index(corner) for corner in wanted]).reshape(block, block) * channels
+    yield Found([node, *parts], [x], {"places": (firsts + np.arange(channels).reshape(-1, 1, 1)).tolist()})
 
 
 def _unshuffled_blocks(node: Node) -> Iterator[Found]:
@@ -53,9 +55,10 @@ def _unshuffled_blocks(node: Node) -> Iterator[Found]:
     batch, channels, rows, block, columns, width = parts
     sizes = [size for axis in perm[1:4] if isinstance(size := parts[axis], int)]
     is_blocks = x.shape == (batch, channels, rows * block, columns * block) and block == width and len(sizes) == 3
-    if is_blocks and perm[:1] + perm[4:] == [0, 2, 4] and node.output.shape == (batch, math.prod(sizes), rows, columns):
-        places = np.arange(math.prod(sizes)).reshape(sizes).transpose(np.argsort(perm[1:4]))
-        yield Found([node, shuffle, spread], [x], {"places": places.tolist()})
+    is_in_channels = perm[:1] + perm[4:] == [0, 2, 4] and node.output.shape == (batch, math.prod(sizes), rows, columns)
+    require(is_blocks and is_in_channels, "it is no pixel unshuffle")
+    places = np.arange(math.prod(sizes)).reshape(sizes).transpose(np.argsort(perm[1:4]))
+    yield Found([node, shuffle, spread], [x], {"places": places.tolist()})
 
 
 def _blocks(value: Value, _: Match) -> Iterator[Found]:

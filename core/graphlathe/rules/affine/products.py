@@ -12,7 +12,7 @@ from graphlathe.ops.parameters import perm_of, static_shape
 from graphlathe.ops.traits import VIEW
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.pattern import any_of, shared, var, weight
-from graphlathe.rewrite.rule import RuleSet, require
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 
 rule = RuleSet()
 a, b = var("a"), var("b")
@@ -41,8 +41,10 @@ def _unflipped(value: Value) -> tuple[Value, int]:
 def fold_transpose_into_gemm(node: Node, build: Builder) -> Value | None:
     """Transpose(a) @ Transpose(b) = Gemm(a, b, transA, transB), for either or both"""
     (a, flips_a), (b, flips_b) = map(_unflipped, node.inputs[:2])
-    if not (flips_a or flips_b) or not _suits_gemm(node, build) or (node.op == "MatMul" and build.opset < 11):
+    if not (flips_a or flips_b):
         return None
+    require(_suits_gemm(node, build), "its operands are not two matrices of floats")
+    require(node.op == "Gemm" or build.opset >= 11, "a Gemm without a bias needs opset 11")
     flags = {"transA": int(bool(node.attr("transA"))) ^ flips_a, "transB": int(bool(node.attr("transB"))) ^ flips_b}
     return build.op("Gemm", a, b, node.input(2), **node.attrs | flags)
 
@@ -56,14 +58,9 @@ def read_tied_weight_transposed(node: Node, build: Builder) -> Value | None:
     is_tied = weight.shared or any(user.op != "Transpose" for user in weight.users)
     # In a computed target a 0 must mean 0, which takes opset 14.
     is_safe = build.opset >= 14 or all(at_least(dim, 1) for dim in x.shape[1:-1])
-    if not (
-        is_tied
-        and is_safe
-        and weight.const.size >= _WORTH_MORE_NODES
-        and build.opset >= 11
-        and build.can("Gemm", x.dtype)
-    ):
-        return None
+    require(is_tied and weight.const.size >= _WORTH_MORE_NODES, "the weight is small, or only read transposed")
+    require(is_safe, "an axis may be empty, which needs opset 14")
+    require(build.opset >= 11 and build.can("Gemm", x.dtype), "there is no Gemm without a bias for it")
     rows = build.op("Gemm", build.op("Flatten", x, axis=len(x.shape) - 1), weight, transB=1)
     if result := reshaped(build, rows, node.output.shape):
         return result
@@ -85,7 +82,7 @@ def gemm_without_reshapes(node: Node, build: Builder) -> Value | None:
         return None
     wanted = (*shape[:-1], weight.shape[0])
     if (flatten.output.shape[1], shape[-1]) != weight.shape or (x.shape != wanted and len(flatten.output.users) > 1):
-        return None
+        raise Mismatch("a Reshape changes the last axis, or the first has other readers")
     rows = reshaped(build, x, wanted)
     product = rows and build.op("MatMul", rows, weight)
     return build.op("Add", product, bias) if product and bias else product
@@ -124,10 +121,10 @@ def _bias(conv: Node) -> Array:
     return wide(conv.inputs[2]) if conv.input(2) else np.zeros(len(wide(conv.inputs[1])))
 
 
-def _conv(build: Builder, like: Node, weight: Array, bias: Array) -> Value | None:
+def _conv(build: Builder, like: Node, weight: Array, bias: Array) -> Value:
     new_weight, new_bias = narrowed(weight, like.output.dtype), narrowed(bias, like.output.dtype)
     if new_weight is None or new_bias is None:
-        return None
+        raise Mismatch("the new weights would not be finite")
     return build.like(like, like.inputs[0], new_weight, new_bias if bias.any() else ABSENT)
 
 
@@ -139,11 +136,11 @@ def merge_pointwise_conv(node: Node, build: Builder) -> Value | None:
         return None
     is_pointwise = set(second.shape[2:]) | set(node.attr("strides") or ()) == {1} and not any(node.attr("pads") or ())
     if not (is_pointwise and node.attr("group") == inner.attr("group") == 1):
-        return None
+        raise Mismatch("the second is not pointwise, or one has groups")
     if not (_is_rewritable(inner, build) and _is_rewritable(node, build)):
         return None
     if second.shape[0] * first.size // first.shape[0] > first.size + second.size:
-        return None
+        raise Mismatch("one weight would be larger than the two")
     mix = wide(node.inputs[1]).reshape(second.shape[:2])
     return _conv(build, inner, np.tensordot(mix, wide(inner.inputs[1]), 1), mix @ _bias(inner) + _bias(node))
 
@@ -158,7 +155,7 @@ def merge_parallel_convs(node: Node, build: Builder) -> Value | None:
         if _is_rewritable(large, build) and _is_rewritable(small, build) and (margins := _margins(large, small)):
             weight = wide(large.inputs[1]) + np.pad(wide(small.inputs[1]), [(0, 0), (0, 0), *margins])
             return _conv(build, large, weight, _bias(large) + _bias(small))
-    return None
+    raise Mismatch("neither kernel fits inside the other, or a weight has other readers")
 
 
 def _margins(large: Node, small: Node) -> list[tuple[int, int]] | None:

@@ -9,7 +9,7 @@ from graphlathe.matching.views import can_reshape, reshaped
 from graphlathe.ops.parameters import axis_of, perm_of
 from graphlathe.ops.traits import VIEW
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 
 rule = RuleSet()
 _HEADS_FIRST = [0, 2, 1, 3]
@@ -36,7 +36,7 @@ def group_attention_heads(node: Node, build: Builder) -> Value | None:
         return None
     key, value = map(_unrepeated, node.inputs[1:3])
     if not (key and value and key.shape and value.shape and key.shape[1] == value.shape[1]):
-        return None
+        raise Mismatch("its keys and values do not repeat each head in its place")
     return build.like(node, node.inputs[0], key, value)
 
 
@@ -56,16 +56,11 @@ def move_cache_into_attention(node: Node, build: Builder) -> Value | None:
     # Any other reader of a Concat might feed the query or the mask.
     is_private = all(user is node or isinstance(user, Endpoint) for join in joins for user in join.output.users)
     is_private &= all(join.output not in (node.inputs[0], node.input(3)) for join in joins)
-    if not (
-        is_private
-        and len(lengths) == 2
-        and lengths[0] == lengths[1]
-        and past_key.producer is past_value.producer is None
-    ):
-        return None
-    # onnxruntime refuses a step without new keys, even after a past.
+    require(is_private, "a Concat has other readers")
+    require(len(lengths) == 2 and lengths[0] == lengths[1], "its new keys and values may differ in length")
+    require(past_key.producer is past_value.producer is None, "its past is computed")
     if lengths[0] != (node.inputs[0].shape or ())[2] and not (isinstance(lengths[0], int) and lengths[0] > 0):
-        return None
+        raise Mismatch("there may be no new keys, which onnxruntime's Attention refuses")
     result, *presents = build.multi(
         "Attention", 3, node.inputs[0], key, value, node.input(3), past_key, past_value, **node.attrs
     )
@@ -92,15 +87,16 @@ def _packed(heads: Value) -> Callable[[Builder], Value | None] | None:
 def pack_attention_heads(node: Node, build: Builder) -> Value | None:
     """Attention on heads that are split off before it and joined after it = Attention(q_num_heads, kv_num_heads)"""
     back = node.inputs[0].made_for_one_by("Transpose")
-    attention = back.inputs[0].made_for_one_by("Attention") if back and perm_of(back) == _HEADS_FIRST else None
+    attention = back.inputs[0].made_for_one_by("Attention") if back else None
     if not (
         back and attention and _is_plain(attention) and back.inputs[0] is attention.output and attention.output.shape
     ):
         return None
+    require(perm_of(back) == _HEADS_FIRST, "its result is transposed in another way")
     batch, count, length, size = attention.output.shape
     sources = [source for value in attention.inputs[:3] if (source := _packed(value))]
     if len(sources) < 3 or not can_reshape((batch, length, count * size), node.output.shape):
-        return None
+        raise Mismatch("its heads are not split off before it and joined after it")
     packed = [new for source in sources if (new := source(build))]
     groups = (attention.inputs[1].shape or ())[1:2]
     if len(packed) < 3 or not all(isinstance(dim, int) for dim in (count, *groups)):

@@ -2,17 +2,17 @@
 
 from graphlathe.analysis.control_flow import pass_facts
 from graphlathe.analysis.infer import Inference
-from graphlathe.analysis.purity import holds_kept_values
 from graphlathe.ir import Graph, Node, Value
 from graphlathe.ir.graph import ABSENT
 from graphlathe.matching.bodies import drop_outputs, outer_value
 from graphlathe.ops.parameters import scalar
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 from graphlathe.rewrite.splicing import inline, rebuild
 
 rule = RuleSet()
 _FURTHEST_FAILURE = 8
+_MUST_RUN = "it holds a kept value, or an unknown op"
 
 
 @rule("If")
@@ -20,10 +20,10 @@ def inline_decided_if(node: Node, build: Builder) -> list[Value] | None:
     """If(true, a, b) = a, also where symbolic shapes decide the condition"""
     condition = scalar(node.inputs[0])
     if condition is None:
-        return None
+        raise Mismatch("its condition is not known ahead")
     taken, other = (node.attrs[name] for name in ("then_branch", "else_branch")[:: 1 if condition else -1])
     if any(graph.kept for graph in other.with_bodies()):
-        return None
+        raise Mismatch("the other branch holds a kept value")
     return inline(taken, (), node.captured, build)
 
 
@@ -56,10 +56,11 @@ def _stand_in(value: Value) -> Value:
 @rule("If")
 def inline_only_viable_branch(node: Node, build: Builder) -> list[Value] | None:
     """If(c, a, b) = a, if what follows fails on the rank that b gives"""
-    if all(value.shape is not None for value in node.outputs) or holds_kept_values(node):
-        return None
+    require(any(value.shape is None for value in node.outputs), "its branches give the same ranks")
+    require(build.may_drop(node), _MUST_RUN)
     viable = [branch for branch in node.bodies if not _leads_to_failure(node, branch, build)]
-    return inline(viable[0], (), node.captured, build) if len(viable) == 1 and build.may_drop(node) else None
+    require(len(viable) == 1, "what follows takes the ranks of both branches, or of neither")
+    return inline(viable[0], (), node.captured, build)
 
 
 @rule("If")
@@ -73,8 +74,8 @@ def remove_if_outputs(node: Node, build: Builder) -> list[Value] | None:
             results[output] = sources.pop() if output.users else ABSENT
             gone.append(index)
     left = [output for index, output in enumerate(node.outputs) if index not in gone]
-    if not gone or (not left and not build.may_drop(node)):
-        return None
+    require(gone, "each output is read, and depends on the branch")
+    require(left or build.may_drop(node), _MUST_RUN)
     if left:
         for body in node.bodies:
             drop_outputs(body, [body.outputs[index] for index in gone], build)

@@ -10,12 +10,13 @@ from graphlathe.ops.parameters import scalar, vector
 from graphlathe.ops.traits import QUANTIZATION_MARK
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.editor import Editor
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.rule import RuleSet, require
 from graphlathe.rewrite.splicing import add_capture, copy_node, rebuild
 
 rule = RuleSet()
 
 _STAY_INSIDE = QUANTIZATION_MARK | {"Constant", "Identity"}
+_NEEDS_THEM = "the loop must stay, and cannot do without those values"
 
 
 def _is_modern(node: Node) -> bool:
@@ -68,8 +69,9 @@ def remove_dead_loop_values(node: Node, build: Builder) -> list[Value] | None:
         needed += [entry.after for entry in revived]
         dead = [entry for entry in dead if entry not in revived]
     scans = [index for index, (_, output) in enumerate(stacked) if not output.users]
-    if not _may_lose(node, len(dead), len(scans)):
-        return None
+    require(dead or scans, "each unread value feeds one that is read")
+    require(_may_lose(node, len(dead), len(scans)), _NEEDS_THEM)
+    build.commit()
     body.remove([inner for inner in body.nodes if inner not in live])
     results = _without(node, node.operands, node.captured, dead, scans, build)
     return [results.get(value, ABSENT) for value in node.outputs]
@@ -89,8 +91,9 @@ def remove_unchanging_loop_values(node: Node, build: Builder) -> list[Value] | N
     results = {entry.last: entry.first for entry in same}
     if len(same) == len(node.outputs) and build.may_drop(node):
         return [entry.first for entry in same]
-    if not _may_lose(node, len(same), 0):
-        return None
+    require(same, "each carried value may change")
+    require(_may_lose(node, len(same), 0), _NEEDS_THEM)
+    build.commit()
     for entry in same:
         entry.before.replace_with(_captured(node, captured, entry.first))
     results |= _without(node, operands, captured, same, [], build)
@@ -122,8 +125,8 @@ def hoist_invariants(node: Node, build: Builder) -> list[Value] | None:
         if is_invariant and _may_move(inner, body, build) and (surely_runs or cannot_fail(inner)):
             hoisted.append(inner)
             fixed.update(inner.outputs)
-    if not hoisted:
-        return None
+    require(hoisted, "each node depends on the trip, is not pure, or may fail where the loop would not run")
+    build.commit()
     values = {ABSENT: ABSENT, **dict(zip(body.captures, captured, strict=True))}
     for inner in hoisted:
         copy_node(inner, values, build)

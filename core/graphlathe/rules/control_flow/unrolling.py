@@ -10,7 +10,7 @@ from graphlathe.matching.bodies import carried_values, origin
 from graphlathe.ops.parameters import scalar
 from graphlathe.ops.traits import QUANTIZATION_MARK
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 from graphlathe.rewrite.splicing import inline
 
 rule = RuleSet()
@@ -36,16 +36,20 @@ def _reads_only_scalars(body: Graph) -> bool:
     return (counter.shape == () or not counter.users) and (condition.shape == () or is_handed_on)
 
 
-def _trip_count(node: Node, build: Builder) -> int | None:
-    """How often a Loop runs, if that is constant and its body can be repeated."""
+def _trip_count(node: Node, build: Builder) -> int:
+    """How often a Loop runs. That must be constant, and its body must be fit to repeat."""
     [body], count = node.bodies, _constant_trips(node)
-    if count is None or not is_pure(node, build.context.model) or holds_kept_values(node):
-        return None
-    if count == 0:  # the runtime makes up the shape of an empty scan output
-        return 0 if len(node.outputs) == len(carried_values(node)) else None
-    is_short = count <= _MOST_TRIPS and count * len(body.nodes) <= _MOST_UNROLLED_NODES
+    if count is None:
+        raise Mismatch("its number of trips is not constant")
+    require(is_pure(node, build.context.model) and not holds_kept_values(node), "it is not pure, or holds a kept value")
+    if count == 0:
+        require(len(node.outputs) == len(carried_values(node)), "the runtime makes up its empty scan output's shape")
+        return 0
+    require(count <= _MOST_TRIPS and count * len(body.nodes) <= _MOST_UNROLLED_NODES, "it is too long")
+    require(_reads_only_scalars(body), "its body reads the counter or the condition as a vector")
     copies_marks = count > 1 and any(n.op in QUANTIZATION_MARK for graph in body.with_bodies() for n in graph.nodes)
-    return count if is_short and _reads_only_scalars(body) and not copies_marks else None
+    require(not copies_marks, "its quantizers would be copied")
+    return count
 
 
 def _unrolled(node: Node, trips: int, build: Builder) -> list[Value]:
@@ -64,9 +68,7 @@ def _unrolled(node: Node, trips: int, build: Builder) -> list[Value]:
 @rule("Loop")
 def unroll_small_loops(node: Node, build: Builder) -> list[Value] | None:
     """A Loop with a constant trip count = its body repeated, if that comes to fewer nodes"""
-    if (trips := _trip_count(node, build)) is None:
-        return None
-    results = _unrolled(node, trips, build)
+    results = _unrolled(node, _trip_count(node, build), build)
     inputs = set(node.inputs)
     made = order.dependencies_first(order.producers(value for value in results if value not in inputs), inputs)
     if all(value.made_by(*_SEQUENCES_IN_SIGHT) for value in inputs if value.container):  # their ops are done ahead
@@ -81,4 +83,4 @@ def _size(nodes: Iterable[Node]) -> int:
 @rule("Loop", default=False)
 def unroll_loops(node: Node, build: Builder) -> list[Value] | None:
     """A Loop of up to 64 constant trips = its body repeated, however many nodes that takes"""
-    return None if (trips := _trip_count(node, build)) is None else _unrolled(node, trips, build)
+    return _unrolled(node, _trip_count(node, build), build)

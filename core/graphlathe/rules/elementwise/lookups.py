@@ -11,7 +11,7 @@ from graphlathe.ops.parameters import axis_of
 from graphlathe.ops.traits import ELEMENTWISE
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.insertion import freed_bytes
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.rule import Mismatch, RuleSet
 
 rule = RuleSet()
 _LARGEST_TABLE = 1 << 20
@@ -38,7 +38,7 @@ def one_hot_as_gather(node: Node, build: Builder) -> Value | None:
             # Both -1 and `rows` find the last row, which is what any index out of range gives.
             padded = np.concatenate([table, np.zeros_like(table[:1])])
             return indices and build.op("Gather", padded, build.op("Clip", indices, min=-1, max=rows))
-    return None
+    raise Mismatch("it is no one-hot code of the classes 0, 1, …, or the weight is not finite")
 
 
 @rule("Gather")
@@ -50,11 +50,11 @@ def compute_table_ahead(node: Node, build: Builder) -> list[Value] | None:
         return None
     steps = _closed_run(node, len(tensor.shape) - 1)
     if not steps:
-        return None
+        raise Mismatch("no elementwise op treats all of its rows alike")
     result = steps[-1].output
     room = max(freed_bytes([table], [node]), build.fold_limit)
     if result.dtype not in dtypes.NATIVE or dtypes.byte_size(result.dtype, tensor.size) > room:
-        return None
+        raise Mismatch("the new table would take more room")
     tables = {node.output: tensor}
     for step in steps:
         operands = [tables.get(value) or _trimmed(value, len(tensor.shape) - 1) for value in step.inputs]

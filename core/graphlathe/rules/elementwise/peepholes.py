@@ -4,11 +4,11 @@ import math
 
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.dim import product
-from graphlathe.matching.arithmetic import as_clamp, may_bypass, may_flip_zero
+from graphlathe.matching.arithmetic import FLIPS_ZERO, as_clamp, may_bypass, may_flip_zero
 from graphlathe.matching.spellings import scaled_by
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.pattern import op, var
-from graphlathe.rewrite.rule import RuleSet, require
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 
 rule = RuleSet()
 x, y = var("x"), var("y")
@@ -18,13 +18,14 @@ x, y = var("x"), var("y")
 def merge_clamps(node: Node, build: Builder) -> Value | None:
     """A chain of Relu, Clip, Min and Max with constant bounds = one Clip"""
     outer = as_clamp(node)
-    if outer is None or not may_flip_zero(node):
-        return None
+    if outer is None:
+        raise Mismatch("its bounds are not single constants in order")
+    require(may_flip_zero(node), FLIPS_ZERO)
     if node.op != "Clip" and (outer.low, outer.high) == (-math.inf, math.inf):
         return outer.x
     inner = as_clamp(outer.x.producer)
     if inner is None:
-        return None
+        raise Mismatch("no clamp to single constants in order precedes it")
     low, high = (min(max(bound, outer.low), outer.high) for bound in (inner.low, inner.high))
     # Clip turns an infinity into the largest number where it has no bound, so no side may be left open.
     has_clip = node.op == "Clip" or bool(outer.x.made_by("Clip"))
@@ -32,7 +33,7 @@ def merge_clamps(node: Node, build: Builder) -> Value | None:
         return outer.x
     x = inner.x
     if len(outer.x.users) > 1:
-        return None
+        raise Mismatch("the first clamp has other readers")
     if math.isfinite(high - low) and build.can("Clip", x.dtype):
         as_type = float if x.dtype in dtypes.FLOATS else int
         return (
@@ -49,7 +50,7 @@ def merge_clamps(node: Node, build: Builder) -> Value | None:
 @rule(op.Where(op.Not(var("condition")), x, y), shared=True)
 def swap_where_of_not(build: Builder, node: Node, condition: Value, x: Value, y: Value) -> Value:
     """Where(Not(c), x, y) = Where(c, y, x)"""
-    require(may_bypass(node, build), "the sign of a zero may change, and reaches a divisor")
+    require(may_bypass(node, build), FLIPS_ZERO)
     return build.like(node, condition, y, x)
 
 

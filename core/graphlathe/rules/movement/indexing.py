@@ -13,7 +13,7 @@ from graphlathe.ops.parameters import axis_of
 from graphlathe.ops.traits import VIEW
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.pattern import op, var, weight
-from graphlathe.rewrite.rule import RuleSet, require
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 
 rule = RuleSet()
 _SHORTEST_ROW = 16
@@ -26,7 +26,7 @@ def gather_in_order_as_reshape(node: Node, build: Builder) -> Value | None:
     if x.shape is None or indices.shape is None or axis is None or product(indices.shape) != x.shape[axis]:
         return None
     if x.items is not None or not counts_up(strides_of(indices), indices.shape):  # shapes are read with Gather
-        return None
+        raise Mismatch("the indices do not count up in order, or it reads a shape")
     view = x.made_by(*VIEW)
     return reshaped(build, x, node.output.shape) or reshaped(build, view.inputs[0] if view else x, node.output.shape)
 
@@ -46,7 +46,7 @@ def gather_grid_as_reshape(node: Node, build: Builder) -> Value | None:
         return None
     for part, own in zip(stack.inputs, axes, strict=False):
         if strides_of(part) != [int(axis == own) for axis in range(len(grid))]:
-            return None
+            raise Mismatch("a grid is no Range over its own axis")
     return reshaped(build, x, node.output.shape)
 
 
@@ -65,7 +65,7 @@ def repeat_as_gather(node: Node, build: Builder) -> Value | None:
             has_long_rows = math.prod(dim for dim in after if isinstance(dim, int)) >= _SHORTEST_ROW
             if has_long_rows and node.output.shape == (*before, count * times, *after):
                 return build.op("Gather", x, np.arange(count).repeat(times), axis=axis)
-    return None
+    raise Mismatch("it does not repeat long rows, each in its place")
 
 
 @rule("Gather", "GatherND")
@@ -82,11 +82,11 @@ def gather_columns(node: Node, build: Builder) -> Value | None:
     axes = [axis for axis, dim in enumerate(grid) if dim != 1]
     # Without rows, an index past the last column would not fail, as it then does.
     if matrix.rank != 2 or len(axes) != 2 or grid[axes[0]] != matrix.dims[0] or not at_least(matrix.dims[0], 1):
-        return None
+        raise Mismatch("it does not index each row of a matrix that has rows")
     steps = [(matrix.dims[1], 1)] if node.op == "Gather" else [(1, 0), (0, 1)]
     strides = [strides_of(part) for part in parts]
     if not all(strides) or [tuple(found[axis] for axis in axes) for found in strides if found] != steps:
-        return None
+        raise Mismatch("the indices are no grid of all rows and the first columns")
     columns = range_in(indices, grid[axes[1]])
     return columns and reshaped(build, build.op("Gather", matrix, columns, axis=1), node.output.shape)
 
@@ -109,5 +109,5 @@ def merge_gathers(node: Node, build: Builder) -> Value | None:
         g.inputs[0] is x and g.inputs[1].const and g.inputs[1].rank == 1 and axis_of(g) == axis_of(node)
         for g in gathers
     ):
-        return None
+        raise Mismatch("they are not constant Gathers of one value on the joined axis")
     return build.like(gathers[0], x, np.concatenate([gather.inputs[1].tensor.array() for gather in gathers]))

@@ -19,7 +19,8 @@ def merge_reshapes(build: Builder, node: Node, x: Value) -> Value | None:
     """Reshape(Reshape(x)) = Reshape(x), and likewise with Flatten, Squeeze and Unsqueeze"""
     if merged := reshaped(build, x, node.output.shape):
         return merged
-    return build.like(node, x) if node.op == "Reshape" and target_suits(node, x) else None
+    require(node.op == "Reshape" and target_suits(node, x), "no one view gives its shape at every size")
+    return build.like(node, x)
 
 
 def target_suits(reshape: Node, x: Value) -> bool:
@@ -46,18 +47,22 @@ def keep_reduced_dims(node: Node, build: Builder) -> Value | None:
         return None
     keeps = not reduce.attr("keepdims")
     other = tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keeps or axis not in axes)
-    return build.like(reduce, keepdims=int(keeps)) if other == node.output.shape else None
+    require(other == node.output.shape, "the view does more than add or drop the reduced axes")
+    return build.like(reduce, keepdims=int(keeps))
 
 
 @rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", exact=False)
 def merge_reduces(node: Node, build: Builder) -> Value | None:
     """Reduce(Reduce(x, a), b) = Reduce(x, a and b)"""
-    inner = node.inputs[0].made_for_one_by(node.op)
-    if inner is None or inner.attr("keepdims") != node.attr("keepdims"):
+    inner = node.inputs[0].made_for_one_by(*REDUCTION)
+    if inner is None:
         return None
+    require(
+        inner.op == node.op and inner.attr("keepdims") == node.attr("keepdims"), "the two ops or their keepdims differ"
+    )
     first, second, rank = reduced_axes(inner), reduced_axes(node), inner.inputs[0].rank
     if not (first and second and rank) or (node.op == "ReduceMean" and node.output.dtype not in dtypes.FLOATS):
-        return None
+        raise Mismatch("its axes are unknown, or it is a mean of integers")
     left = [axis for axis in range(rank) if node.attr("keepdims") or axis not in first]
     return build.like(node, inner.inputs[0], axes=sorted({*first, *(left[axis] for axis in second)}))
 
@@ -80,8 +85,7 @@ def merge_reshapes_across(node: Node, build: Builder) -> Value | None:
     chain, value = list[Node](), node.inputs[0]
     while (step := value.made_for_one_by(*ELEMENTWISE)) and len(chain) < _LONGEST_CHAIN:
         varying = {operand for operand in step.inputs if operand and not (operand.const and operand.shape == ())}
-        if len(varying) != 1:
-            return None
+        require(len(varying) == 1, "an op before it has another operand that is no single number")
         chain.append(step)
         [value] = varying
     inner = value.made_for_one_by(*VIEW)

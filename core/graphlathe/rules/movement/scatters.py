@@ -5,7 +5,7 @@ import numpy as np
 from graphlathe.ir import Node, Value
 from graphlathe.matching.indices import grid_lines
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.rule import Mismatch, RuleSet
 
 rule = RuleSet()
 
@@ -31,10 +31,10 @@ def scatter_as_concat(node: Node, build: Builder) -> Value | None:
     """ScatterND(x, a stretch of one axis, y) = Concat(what lies before it, y, what lies after it)"""
     (data, _, updates), assigned = node.inputs, _assigned(node)
     if assigned is None or not build.can("Split", data.dtype):
-        return None
+        raise Mismatch("it does not plainly assign some places on one axis")
     axis, line = assigned
     if line != list(range(line[0], line[-1] + 1)):
-        return None
+        raise Mismatch("the places are no unbroken stretch")
     sizes = [line[0], len(line), data.dims[axis] - line[-1] - 1]
     if sizes[0] != 0 and sizes[2] != 0:
         before, _, after = build.multi("Split", 3, data, axis=axis, split=sizes)
@@ -52,7 +52,7 @@ def scatters_as_gather(node: Node, build: Builder) -> Value | None:
         return None
     axis, places = first[0], first[1] + second[1]
     if len(set(places)) != len(places) or len(places) != node.output.dims[axis]:
-        return None
+        raise Mismatch("the two do not share out the axis")
     return build.op(
         "Gather", build.op("Concat", inner.inputs[2], node.inputs[2], axis=axis), np.argsort(places), axis=axis
     )

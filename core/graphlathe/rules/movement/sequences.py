@@ -5,7 +5,7 @@ import numpy as np
 from graphlathe.ir import Node, Value
 from graphlathe.ops.parameters import scalar, splits_unlike_the_specification
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 
 rule = RuleSet()
 _MOST_ELEMENTS = 1024
@@ -33,7 +33,7 @@ def resolve_sequence_op(node: Node, build: Builder) -> Value | None:
     last = count if node.op == "SequenceInsert" else count - 1
     position = _position(node.operand("position"), last, count, last)
     if position is None or position < 0:
-        return None
+        raise Mismatch("the position is computed, or out of range")
     if node.op == "SequenceAt":
         return elements[position]
     elements[position : position + (node.op == "SequenceErase")] = (
@@ -46,8 +46,9 @@ def resolve_sequence_op(node: Node, build: Builder) -> Value | None:
 def concat_constructed_sequence(node: Node, build: Builder) -> Value | None:
     """ConcatFromSequence(SequenceConstruct(a, b)) = Concat(a, b)"""
     elements = _elements(node.inputs[0])
-    if not elements or (node.attr("new_axis") and len(elements) > 1):  # stacking would take an Unsqueeze each
+    if not elements:
         return None
+    require(not node.attr("new_axis") or len(elements) == 1, "stacking would take an Unsqueeze for each element")
     axis = node.attr("axis")
     return (
         build.op("Unsqueeze", *elements, axes=[axis])
@@ -62,15 +63,15 @@ def split_to_constructed_sequence(node: Node, build: Builder) -> Value | None:
     x, axis, split = node.inputs[0], node.attr("axis"), node.input(1)
     size = x.shape[axis] if x.shape else None
     if splits_unlike_the_specification(node):
-        return None
+        raise Mismatch("runtimes disagree about whether its axis stays")
     if (split and not (split.const and split.rank in (0, 1))) or not build.can("Split", x.dtype):
-        return None
+        raise Mismatch("its sizes are no constant number or list, or there is no Split for its type")
     if not all(user.op == "SequenceAt" and user.inputs[1].const for user in node.output.users):
-        return None
+        raise Mismatch("its parts are not only read one by one")
     sizes = split.const.array().tolist() if split.const else 1
     if isinstance(sizes, int):
         if not (isinstance(size, int) and 0 < size <= sizes * _MOST_ELEMENTS):
-            return None
+            raise Mismatch("the number of its parts is unknown, or large")
         sizes = [min(sizes, size - start) for start in range(0, size, sizes)]
     if not sizes:
         return None
@@ -86,6 +87,6 @@ def resolve_optional(node: Node, build: Builder) -> Value | None:
     given = node.input(0)
     maker = given.made_by("Optional")
     if maker is None and not given.dtype:
-        return None
+        raise Mismatch("the optional comes from elsewhere")
     element = maker.input(0) if maker else given
     return build.const(np.array(bool(element))) if node.op == "OptionalHasElement" else element or None

@@ -6,7 +6,7 @@ from graphlathe.ir import Dim, Node, Value
 from graphlathe.matching.views import reshaped
 from graphlathe.ops.parameters import Cut, Window, axis_of, cuts_of, windows_of
 from graphlathe.rewrite.builder import Builder
-from graphlathe.rewrite.rule import RuleSet
+from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 
 rule = RuleSet()
 _MANY = 128
@@ -46,7 +46,7 @@ def merge_slices(node: Node, build: Builder) -> Value | None:
         ):
             cuts[axis] = merged
         else:
-            return None
+            raise Mismatch("two cuts of one axis are strided, or count from an end that is unknown")
     return _slice(build, inner.inputs[0], cuts)
 
 
@@ -79,7 +79,7 @@ def slices_as_split(node: Node, build: Builder) -> Value | None:
         parts[by_start[end][0]] = length
         end += length
     if end != x.shape[axis] or len(parts) < 2 or node not in parts:
-        return None
+        raise Mismatch("the Slices do not share out the axis in parts of fixed lengths")
     results = build.multi("Split", len(parts), x, axis=axis, split=list(parts.values()))
     build.also_replaced |= {part.output: result for part, result in zip(parts, results, strict=True)}
     return build.also_replaced[node.output]
@@ -96,7 +96,8 @@ def merge_concats(node: Node, build: Builder) -> Value | None:
             pending += value.maker.inputs[::-1]
         else:
             operands.append(value)
-    return build.op("Concat", *operands, axis=axis) if operands != node.inputs else None
+    require(operands != node.inputs, "no operand is a Concat on the same axis that only it reads")
+    return build.op("Concat", *operands, axis=axis)
 
 
 def _joins_its_reader(value: Value, axis: int) -> bool:
@@ -117,7 +118,8 @@ def rejoin_split(node: Node, build: Builder) -> Value | None:
         else:
             operands.append(node.inputs[start])
             start += 1
-    return build.op("Concat", *operands, axis=axis) if operands != node.inputs else None
+    require(operands != node.inputs, "it does not join all parts of a Split in order")
+    return build.op("Concat", *operands, axis=axis)
 
 
 def _parts(concat: Node | None, axis: int | None) -> list[tuple[Value, Dim, Dim]]:
@@ -148,7 +150,7 @@ def slice_of_concat(node: Node, build: Builder) -> Value | None:
             and 0 <= offset <= size - length
         ):
             return _slice(build, part, {axis: Cut(offset, offset + length, 1)})
-    return None
+    raise Mismatch("it may not lie within one operand of the Concat")
 
 
 @rule("Split")
@@ -160,7 +162,8 @@ def split_of_concat(node: Node, build: Builder) -> list[Value] | None:
     is_at_seams = all(
         a.shape is not None and a.shape == b.shape for a, b in zip(concat.inputs, node.outputs, strict=True)
     )
-    return list(concat.inputs) if is_at_seams else None
+    require(is_at_seams, "it does not cut at the seams")
+    return list(concat.inputs)
 
 
 @rule("Gather")
@@ -173,6 +176,7 @@ def gather_of_concat(node: Node, build: Builder) -> Value | None:
             offsets = indices.array().astype("int64") - start
             if offsets.min() >= 0 and offsets.max() < size:
                 return build.like(node, part, build.const(offsets))
+    require(not parts, "its indices may not lie within one operand of the Concat")
     return None
 
 
@@ -180,6 +184,7 @@ def gather_of_concat(node: Node, build: Builder) -> Value | None:
 def gather_of_single(node: Node, build: Builder) -> Value | None:
     """Gather(x, 0) = Squeeze(x), on an axis of size 1"""
     x, index, axis = node.inputs[0], node.inputs[1].const, axis_of(node)
-    if x.shape and axis is not None and x.shape[axis] == 1 and x.items is None and index and index.size == 1:
-        return reshaped(build, x, node.output.shape) if index.array().item() in (0, -1) else None
-    return None
+    if not (x.shape and axis is not None and x.items is None and index and index.size == 1):
+        return None
+    require(x.shape[axis] == 1 and index.array().item() in (0, -1), "it does not take the only slice of its axis")
+    return reshaped(build, x, node.output.shape)

@@ -26,7 +26,8 @@ def transpose_as_reshape(node: Node, build: Builder) -> Value | None:
     if x.shape is None or perm is None:
         return None
     moved = [axis for axis in perm if x.shape[axis] != 1]
-    return reshaped(build, x, node.output.shape) if moved == sorted(moved) else None
+    require(moved == sorted(moved), "it swaps axes that may be longer than 1")
+    return reshaped(build, x, node.output.shape)
 
 
 @rule("Transpose")
