@@ -1,6 +1,6 @@
 """How rules are tested: cases where one fires, and look-alikes where it must not, each with its reason.
 
-Every case also runs both models at several sizes, 0 and 1 included, and optimizes the result a second time.
+Every case also runs both models at several sizes, 0 and 1 included, and optimizes a changed result a second time.
 """
 
 import re
@@ -52,8 +52,9 @@ class Case:
             assert self.rule in fired(report), ops(after)
             assert sorted(re.findall(r"\w+|\S", ops(after))) == sorted(re.findall(r"\w+|\S", self.to)), ops(after)
         assert_equivalent(before, after, self.feeds, exact=fired(report) <= EXACT)
-        again, report = optimize(after, **self.options)
-        assert again == after, fired(report)
+        if fired(report):
+            again, report = optimize(after, **self.options)
+            assert again == after, fired(report)
 
 
 def fires(rule, code, to, *, opset=18, options=None, feeds=None, **inputs):
