@@ -3,7 +3,7 @@
 import json
 import sys
 
-from graphlathe.options import CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
 from graphlathe_service.option_fields import option_fields
 
 INTRODUCTION = """\
@@ -21,6 +21,7 @@ SECTIONS = {
     "optimize": (Options, ()),
     "split, besides those of optimize": (SplitOptions, Options.model_fields),
     "compare": (CompareOptions, ()),
+    "check": (CheckOptions, ()),
     "inspect": (InspectOptions, ()),
 }
 

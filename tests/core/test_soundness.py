@@ -20,7 +20,7 @@ def run(proto, **feed):
 
 @pytest.mark.parametrize("options", [{}, {"precision": "fp16"}], ids=["default", "fp16"])
 def test_a_resampled_length_stays_on_its_step(options):
-    proto = model("Cast(Ceil(Cast(Shape(x), to=FLOAT) * 160.0 / 441.0), to=INT64)", x="float[N]")
+    proto = model("Cast(Ceil(Cast(Shape(x), to=FLOAT) * 160.0 / 441.0), to=INT64), Tanh(x)", x="float[N]")
     assert run(optimize(proto, **options)[0], x=np.zeros(1323, "f")).tolist() == [480]
 
 
@@ -78,7 +78,9 @@ def test_split_sizes_never_go_into_external_data(tmp_path):
 
 def test_float16_does_not_crash_the_runtimes_optimizer():
     after, report = optimize(
-        model("Transpose(x, perm=[1, 0, 2]) @ rand(4, 5)", x="float[4,4,4]"), precision="fp16", validation="require"
+        model("Transpose(x, perm=[1, 0, 2]) @ rand(4, 5), Tanh(x)", x="float[4,4,4]"),
+        precision="fp16",
+        validation="require",
     )
     assert (report.validation.status, report.validation.dropped_rules) == ("passed", [])
     assert "MatMul" in ops(after)

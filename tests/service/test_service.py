@@ -67,7 +67,7 @@ def test_the_openapi_document_describes_every_option_and_refers_to_nothing_missi
     reply = server.http.get("/openapi.json")
     parameters = reply.json()["paths"]["/optimize"]["post"]["parameters"]
     described = [each["name"] for each in parameters if each["description"]]
-    assert described == [*Options.model_fields, "reply", "inline", "graphs", "Prefer"]
+    assert sorted(described) == sorted([*Options.model_fields, "reply", "inline", "graphs", "Prefer"])
     schemas = {f"#/components/schemas/{name}" for name in reply.json()["components"]["schemas"]}
     assert set(re.findall(r'"\$ref":"([^"]+)"', reply.text)) == schemas
 

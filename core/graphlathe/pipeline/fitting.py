@@ -1,5 +1,6 @@
 """Making a right result run in the target's own runtime: find the node at fault, spell it another way, and go on."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,10 +15,13 @@ from graphlathe.pipeline.plan import Plan
 from graphlathe.report import Obstacle, Runtime
 from graphlathe.targets.backend import Backend
 from graphlathe.targets.portable import Portable, kind_of
+from graphlathe.validation.budgets import share_used
 from graphlathe.validation.elsewhere import Verdict, judge_elsewhere, run_elsewhere
 from graphlathe.validation.runner import Runner
 
 _MOST_REPAIRS = 24
+_MOST_SETBACKS = 3
+"""Repairs after which a wrong result is as wrong as before."""
 _MOST_OBSTACLES = 100
 _OTHER_OPSETS = (23, 17, 13, 11)
 """Runtimes have other code for other versions of an op."""
@@ -40,9 +44,11 @@ def by_the_list(model: Model, target: Portable) -> Runtime:
 
 
 def in_words(runtime: Runtime, title: str) -> str:
-    first = {each.op: each for each in reversed(runtime.obstacles)}
-    causes = [f"{each.op} node {each.node!r}: {each.reason}" if each.op else each.reason for each in first.values()]
-    return f"{title} {runtime.version} does not take it; {'; '.join(reversed(causes))}"
+    nodes: dict[str, dict[str, str]] = defaultdict(dict)
+    for each in runtime.obstacles:
+        nodes[each.reason].setdefault(each.op, f"{each.op} node {each.node!r}" if each.op else "")
+    causes = [": ".join(filter(None, [" and ".join(named.values()), reason])) for reason, named in nodes.items()]
+    return f"{title} {runtime.version} does not take it; {'; '.join(causes)}"
 
 
 def fitted(job: Job, result: Result, start: Draft | None = None) -> Result:
@@ -68,17 +74,20 @@ class _Fitting:
         self.has_tried_the_rest = False
 
     def mend(self, result: Result) -> Result:
-        found, verdict = list[Obstacle](), self._verdict(result)
+        found, verdict, setbacks = list[Obstacle](), self._verdict(result), 0
         for _ in range(_MOST_REPAIRS):
             if not verdict.complaint:
                 break
             self.job.stage.progress(f"find what {self.backend.title} does not take")
             suspects = self._suspects(result, verdict)
             found = [obstacle(*each) for each in suspects[::-1]] or [Obstacle(node="", op="", reason=verdict.complaint)]
-            if self.job.is_short_of_time() or not (better := self._respelled(result, suspects) or self._other(result)):
+            if self.job.is_short_of_time():
+                break
+            if not (better := (setbacks < _MOST_SETBACKS and self._respelled(result, suspects)) or self._other(result)):
                 break
             result.discard()
-            result, verdict = better, self._verdict(better)
+            result, before, verdict = better, share_used(verdict.errors), self._verdict(better)
+            setbacks += bool(before) and share_used(verdict.errors) > 0.8 * before
         result.runtime = Runtime(
             target=result.plan.target.name,
             version=self.backend.version,
@@ -113,7 +122,7 @@ class _Fitting:
             kinds = [kind, *[kind[:1]] * any(other[0] == kind[0] for other in known)]
             plan = replace(result.plan, distrusted={**dict.fromkeys(kinds, obstacle(node, reason)), **known})
             if candidate := self._attempt(plan):
-                if all(kind_of(each) != kind for each in candidate.draft.model.graph.nodes):
+                if all(kind_of(each) != kind for graph in candidate.draft.model.graphs() for each in graph.nodes):
                     return candidate
                 candidate.discard()
         return None

@@ -5,6 +5,7 @@ surroundings, which a test of single nodes would lose: runtimes fold constants a
 """
 
 import bisect
+import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,11 +23,15 @@ from graphlathe.ops.traits import SHAPE_ARITHMETIC, SHAPE_ONLY
 from graphlathe.options import Options
 from graphlathe.runtime import RunFailed
 from graphlathe.targets.backend import Backend
+from graphlathe.targets.portable import kind_of
 from graphlathe.validation import measures
 from graphlathe.validation.elsewhere import Verdict, rounding_limit
 from graphlathe.validation.parts import fill_threshold
 from graphlathe.validation.runnable import Runnable
 from graphlathe.validation.runner import Runner, Values
+
+_FINEST_LIMIT = 1e-3
+_MOST_GUESSES = 2
 
 
 class Locator:
@@ -34,7 +39,10 @@ class Locator:
         self.file, self.verdict, self.backend, self.scratch = file, verdict, backend, scratch
         self.model = prepare(read_model(scan(file.path, scratch=scratch)), Options(), lambda: True).model
         self.nodes = [node for node in self.model.graph.nodes if node.op != "Constant"]
-        self.limit = rounding_limit(self.model)
+        self.limit = limit = rounding_limit(self.model)
+        if limit <= _FINEST_LIMIT:  # a small error may have grown through many layers, so its start is looked for
+            worst = max((math.inf if e.error is None else e.error for e in verdict.errors if e.is_over), default=0)
+            self.limit = min(limit, max(limit / 20, worst / 30))
         self._complaints: dict[frozenset[str], str | None] = {}
 
     def suspects(self) -> list[tuple[Node, str]]:
@@ -48,7 +56,16 @@ class Locator:
         if index == count:
             return []
         found = [(self.nodes[index], self._complaint(self._frontier(index)) or "")]
-        return [*self._among_its_integers(self.nodes[index]), *found]
+        return [*self._in_its_bodies(*found[0]), *self._among_its_integers(self.nodes[index]), *found]
+
+    @staticmethod
+    def _in_its_bodies(node: Node, complaint: str) -> list[tuple[Node, str]]:
+        """A body has no beginnings that could be run, so only the runtime's message leads into it."""
+        words = set(re.findall(r"\w+", complaint))
+        inner = [each for body in node.bodies for graph in body.with_bodies() for each in graph.nodes]
+        named = {kind_of(each): each for each in reversed(inner) if each.operator.op_type in words}
+        last_named_first = sorted(named.values(), key=lambda each: -complaint.rfind(each.operator.op_type))
+        return [(each, complaint) for each in last_named_first[:_MOST_GUESSES]]
 
     def _named_by_the_runtime(self) -> list[int]:
         """A message often names the node or its op, which saves most of the loads."""

@@ -13,8 +13,8 @@ from graphlathe.validation.judge import Judge, overrun
 from graphlathe.validation.runner import Runner, Values
 from graphlathe.validation.validator import Validator
 
-_FULL, _HALF, _QUANTIZED, _DECISIONS = 1e-3, 2e-2, 6e-2, 2e-2
-"""Two runtimes add in other orders. Few bits magnify that, and so does a choice between two close scores."""
+_FULL, _PROBABILITIES, _HALF, _QUANTIZED, _DECISIONS = 1e-3, 5e-3, 2e-2, 6e-2, 2e-2
+"""Two runtimes add in other orders. An exponential magnifies that, and so do few bits and a choice of a class."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ def judge_elsewhere(validator: Validator, own: Judge, model: Model) -> Judge:
     is_random = any(node.op in RANDOM for graph in model.graphs() for node in graph.nodes)
     for name in own.strict:
         is_float = any(leaf.dtype.kind == "f" for leaf in leaves(validator.trials[0].values[name]))
-        budgets[name] = Budget(None, limit if is_float else max(limit, _DECISIONS))
+        least = _DECISIONS if not is_float else _PROBABILITIES if own.tolerances[name].is_exponential else 0
+        budgets[name] = Budget(None, max(limit, least))
     # Its noise cannot be made equal, so only shapes and types are compared.
     return replace(own, strict=(), budgets=dict.fromkeys(budgets, Budget(None, 1e30)) if is_random else budgets)
 

@@ -5,6 +5,7 @@ import os
 import click
 
 from graphlathe import __version__
+from graphlathe_service.cli.check import check
 from graphlathe_service.cli.compare import compare
 from graphlathe_service.cli.inspect import inspect
 from graphlathe_service.cli.optimize import optimize
@@ -15,7 +16,7 @@ from graphlathe_service.cli.worker import worker
 
 
 @click.group(
-    commands=[compare, inspect, optimize, passes, serve, split, worker],
+    commands=[check, compare, inspect, optimize, passes, serve, split, worker],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="graphlathe", message="%(prog)s %(version)s")

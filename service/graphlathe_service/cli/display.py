@@ -39,13 +39,17 @@ def show_report(report: Report, target: Path | str) -> None:
         click.echo(
             f"precision: {precision.converted} nodes converted, {len(precision.kept)} kept, error {precision.error:.2g}"
         )
+    if runtime := report.runtime:
+        click.echo(f"runtime: {runtime.status} in {runtime.target} {printable(runtime.version)}")
     for line in _errors(validation.errors):
         click.echo(f"error: {printable(line)}")
     if speed := report.speed:
         change = "a tie, within the noise" if speed.verdict == "tie" else speed.verdict
         low, high = speed.speedup_range
         times = f"{speed.before_ms:.4g} -> {speed.after_ms:.4g} ms"
-        click.echo(f"speed: {times}, {speed.speedup:.2f}x ({low:.2f} to {high:.2f}), {change}")
+        click.echo(
+            f"speed{f' in {speed.runtime}' * (speed.runtime != 'onnxruntime')}: {times}, {speed.speedup:.2f}x ({low:.2f} to {high:.2f}), {change}"
+        )
     difference, chosen = validation.first_difference, [v for v in speed.variants if v.chosen] if speed else []
     remarks = {
         validation.status: [validation.reason] if validation.reason else [],
@@ -57,6 +61,8 @@ def show_report(report: Report, target: Path | str) -> None:
             " ".join([*(f"--enable {n}" for n in v.enable), *(f"--skip {n}" for n in v.skip)]) or "the defaults win"
             for v in chosen
         ],
+        "runtime": [runtime.note] if runtime and runtime.note else [],
+        "mended": [f"{each.op} {each.node!r}: {each.reason}" for each in runtime.mended] if runtime else [],
         "dropped rule": validation.dropped_rules,
         "assumed": validation.assumptions,
         "hint": report.hints,

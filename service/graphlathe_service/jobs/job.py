@@ -10,20 +10,21 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from graphlathe.options import BaseOptions, CompareOptions, InspectOptions, Options, SplitOptions
-from graphlathe.report import Inspection, Report, ResultFile
+from graphlathe.options import BaseOptions, CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.report import Check, Inspection, Report, ResultFile
 from graphlathe_service.jobs.durability import flush
 from graphlathe_service.problems import Problem
 
-Command = Literal["optimize", "split", "inspect", "compare"]
+Command = Literal["optimize", "split", "inspect", "compare", "check"]
 OPTIONS: dict[Command, type[BaseOptions]] = {
     "optimize": Options,
     "split": SplitOptions,
     "inspect": InspectOptions,
+    "check": CheckOptions,
     "compare": CompareOptions,
 }
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Outcome = Report | Inspection | Problem | dict[str, ResultFile]
+Outcome = Report | Check | Inspection | Problem | dict[str, ResultFile]
 
 JOB_ID = re.compile(r"[0-9a-f]{32}")
 MAX_ATTEMPTS = 3
@@ -48,6 +49,7 @@ class Job(BaseModel):
     finished: float | None = None
     report: Report | None = None
     inspection: Inspection | None = None
+    check: Check | None = None
     error: Problem | None = None
     graphs: dict[str, ResultFile] = {}
     """The models without their weights, by what the page calls them."""

@@ -47,7 +47,7 @@ class JobManager:
         with _full_disk_explained():
             folder = self.store.create()
             try:
-                fingerprint = Fingerprint(folder, is_needed=self.settings.cache and command != "inspect")
+                fingerprint = Fingerprint(folder, is_needed=self.settings.cache and command not in ("check", "inspect"))
                 options = (await receive(folder, fingerprint)).model_dump(mode="json", exclude_unset=True)
                 job = Job(
                     id=folder.id, command=command, options=options, labels=fingerprint.labels, draws_graphs=draws_graphs

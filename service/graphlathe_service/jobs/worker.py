@@ -5,7 +5,7 @@ from pathlib import Path
 
 from graphlathe.errors import InvalidModel
 from graphlathe.limits import Limits
-from graphlathe.options import CompareOptions, InspectOptions, Options
+from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, Options
 from graphlathe.task import Task
 from graphlathe_service.jobs.job import OPTIONS, Job, JobFolder, Outcome
 from graphlathe_service.jobs.runner import Library
@@ -54,6 +54,8 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
     models = {"before": folder.model}
     if isinstance(options, InspectOptions):
         outcome = {"inspection": pipeline.inspect(task, options)}
+    elif isinstance(options, CheckOptions):
+        outcome = {"check": pipeline.check(task, options, folder.note_progress)}
     elif isinstance(options, CompareOptions):
         if not folder.other.exists():
             raise InvalidModel("the part 'other' is missing or empty; a comparison takes two models")

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from starlette.datastructures import Headers
 from starlette.responses import Response
 
-from graphlathe.report import Inspection, Report, ResultFile
+from graphlathe.report import Check, Inspection, Report, ResultFile
 from graphlathe_service.jobs.endings import DELETED
 from graphlathe_service.jobs.job import Job, State
 from graphlathe_service.jobs.store import JobStore
@@ -28,6 +28,7 @@ class JobStatus(BaseModel):
     report: Report | None
     error: Problem | None
     inspection: Inspection | None = None
+    check: Check | None = None
     graphs: dict[str, str] = Field(default={}, description="With `graphs`: the address of each model without weights.")
 
     @classmethod
@@ -39,6 +40,7 @@ class JobStatus(BaseModel):
             report=job.report and _with_urls(job.report),
             error=job.error and _about(job, job.error),
             inspection=job.inspection,
+            check=job.check,
             graphs={name: f"{_job_url(job.id)}/graphs/{quote(name)}" for name in job.graphs},
         )
 
@@ -76,10 +78,11 @@ def outcome_reply(store: JobStore, job: Job, form: Form, inline: bool) -> Respon
             return Response(report.model_dump_json(), 200, headers, form)
 
 
-def inspection_of(job: Job) -> Inspection:
-    if job.inspection is None:
+def answer_of(job: Job) -> Inspection | Check:
+    """For the commands that make no report."""
+    if (answer := job.inspection or job.check) is None:
         raise _failure(job)
-    return job.inspection
+    return answer
 
 
 def file_reply(store: JobStore, job: Job, name: str, request_headers: Headers) -> Response:

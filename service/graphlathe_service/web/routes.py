@@ -8,8 +8,8 @@ from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 
-from graphlathe.options import CompareOptions, InspectOptions, Options, SplitOptions
-from graphlathe.report import Inspection, RuleInfo
+from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.report import Check, Inspection, RuleInfo
 from graphlathe_service.html_report import HTML_HEADERS, job_page
 from graphlathe_service.jobs.endings import ABANDONED
 from graphlathe_service.jobs.job import OPTIONS, Command, Job
@@ -21,9 +21,9 @@ from graphlathe_service.web.query import parse_query
 from graphlathe_service.web.replies import (
     JobStatus,
     accepted_reply,
+    answer_of,
     file_reply,
     graph_reply,
-    inspection_of,
     outcome_reply,
 )
 from graphlathe_service.web.uploads import receive_upload
@@ -92,6 +92,18 @@ async def inspect(request: Request, jobs: Jobs) -> Response:
     return await _run("inspect", request, jobs)
 
 
+@router.post(
+    "/check",
+    tags=["Models"],
+    response_model=Check,
+    responses={202: schema.OUTCOME_RESPONSES[202]},
+    openapi_extra=schema.job_request(CheckOptions),
+)
+async def check(request: Request, jobs: Jobs) -> Response:
+    """For each target, whether it takes the model as it is, and which nodes stop it."""
+    return await _run("check", request, jobs)
+
+
 async def _run(command: Command, request: Request, jobs: JobManager) -> Response:
     query, waits = parse_query(request.query_params, OPTIONS[command]), not prefers_async(_header(request, "prefer"))
     has_files = command in ("optimize", "split")
@@ -101,8 +113,8 @@ async def _run(command: Command, request: Request, jobs: JobManager) -> Response
     if not waits:
         return accepted_reply(job)
     job = await _outcome(job, request, jobs)
-    if command == "inspect":
-        return Response(inspection_of(job).model_dump_json(), media_type=Form.REPORT)
+    if command in ("check", "inspect"):
+        return Response(answer_of(job).model_dump_json(), media_type=Form.REPORT)
     return await asyncio.to_thread(outcome_reply, jobs.store, job, form, query.inline)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphlathe.options import BaseOptions, CompareOptions, InspectOptions
+from graphlathe.options import BaseOptions, CheckOptions, CompareOptions, InspectOptions
 from graphlathe_service.option_fields import OptionField, option_fields
 from graphlathe_service.web.accept import Form
 from graphlathe_service.web.errors import PROBLEM_JSON
@@ -103,6 +103,8 @@ _PREFER = {
 
 def job_request(model: type[BaseOptions]) -> Json:
     options = model.model_json_schema()
+    if defined := options.pop("$defs", None):  # a reference would start at the root of the whole document
+        options["properties"]["metric"]["items"] = defined["Metric"]
     parameters = [_parameter(field, options["properties"][field.name]) for field in option_fields(model)]
     form: Json = {
         "type": "object",
@@ -122,6 +124,8 @@ def job_request(model: type[BaseOptions]) -> Json:
     }
     if model is InspectOptions:
         del form["properties"]["samples"], form["properties"]["rules"]
+    elif model is CheckOptions:
+        del form["properties"]["rules"]
     elif model is CompareOptions:
         del form["properties"]["rules"], content["application/octet-stream"]
         other = {

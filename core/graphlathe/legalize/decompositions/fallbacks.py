@@ -45,7 +45,8 @@ def in_wider_type(node: Node, build: Decomposer) -> Sequence[Value] | None:
     first = 1 if op == "Where" else 0
     narrow, formals = node.inputs[first].dtype, schema.inputs
     is_data = [formals[min(i, len(formals) - 1)].type_str == formals[first].type_str for i in range(len(node.inputs))]
-    for wide in _WIDE_TYPES:
+    # float64 would only hide what a runtime does wrongly in float32, and be far slower.
+    for wide in _WIDE_TYPES[:-1] if build.context.target.illegal(node) else _WIDE_TYPES:
         is_kindred = (wide in dtypes.INTEGERS) == (narrow in dtypes.INTEGERS or narrow == dtypes.BOOL)
         if (
             wide != narrow

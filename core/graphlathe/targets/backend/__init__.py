@@ -7,6 +7,7 @@ runtimes that have a Python package, and needs only that and numpy, so it may ru
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -26,6 +27,8 @@ from graphlathe.runtime import Crashed, Feed, RunFailed, alternate
 
 _PATIENCE_SECONDS = 180
 _LONGEST_MESSAGE = 300
+_PLACES = re.compile(r"'?\S*/\S+\.(onnx|mnn|[ch]pp|rs)\b[':\d]*|^> ?|^\[[\d:]+\] ", re.MULTILINE)
+"""Our scratch files and the runtime's own source say nothing to a user."""
 
 
 def python_host(target: str, loader: Path) -> list[str]:
@@ -96,7 +99,7 @@ def _end(process: subprocess.Popen[bytes]) -> int:
 
 def _shortened(message: str) -> str:
     """A runtime's message goes from the general to the cause, so its end says most."""
-    text = " ".join(message.split())
+    text = " ".join(_PLACES.sub("", message).split())
     return text if len(text) <= _LONGEST_MESSAGE else f"… {text[-_LONGEST_MESSAGE:].partition(' ')[2]}"
 
 

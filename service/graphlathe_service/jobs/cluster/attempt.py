@@ -104,7 +104,8 @@ def _deliver(folder: JobFolder, store: SharedStore) -> None:
     assert ended
     if store.unfinished(ended.id):
         store.put_results(ended, folder)
-    outcome = {name: value for name in ("report", "inspection", "error", "graphs") if (value := getattr(ended, name))}
+    fields = "report", "inspection", "check", "error", "graphs"
+    outcome = {name: value for name in fields if (value := getattr(ended, name))}
     store.finish(ended.id, ended.state, **outcome)
 
 
