@@ -150,3 +150,10 @@ def test_a_sample_from_an_unknown_archiver_is_refused(tmp_path):
     path.write_bytes(content)
     with pytest.raises(graphlathe.InvalidOption, match=r"not an \.npz file"):
         graphlathe.optimize(model("-x"), samples=path)
+
+
+@pytest.mark.parametrize(("to", "left"), [("FLOAT", "Transpose Relu"), ("INT8", "Cast Transpose Cast Relu")])
+def test_integers_in_a_wider_input_are_cast_back_only_to_wrap_around(to, left):
+    proto = model(f"Relu(Cast(Transpose(x), to={to}))", x="uint8[N,3]")
+    after, report = optimize(proto, io_types={"x": "float32"}, level=0, validation="require")
+    assert (ops(after), "the values of 'x' fit uint8" in report.validation.assumptions) == (left, True)

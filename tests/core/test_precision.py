@@ -128,3 +128,29 @@ def test_a_cheap_op_between_kept_ones_is_not_worth_two_casts():
 def test_a_model_of_which_nothing_works_in_fp16_is_refused():
     with pytest.raises(graphlathe.ValidationFailed, match="no part of this model works in fp16"):
         optimize(model("Tanh(x)"), precision="fp16", validation="auto", rtol=1e-7, atol=0)
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp32", 1), ("fp16", 10)])
+def test_a_float64_model_is_judged_in_its_new_type(precision, dtype):
+    proto = model("Tanh(x @ rand(3, 8)) @ rand(8, 3)", x="double[N,3]")
+    after, report = optimize(proto, precision=precision, validation="require")
+    assert (ops(after), weight_types(after)) == ("Cast MatMul Tanh MatMul Cast", [dtype] * 2)
+    assert (after.graph.output, report.precision.converted) == (proto.graph.output, 3)
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp32", 1), ("fp16", 10)])
+def test_a_bfloat16_model_that_onnxruntime_cannot_run_is_converted_unverified(precision, dtype):
+    weight = np.float32([[1, 2], [0.5, -4], [3, 0.25]])
+    text = (
+        "(float[N,3] x) => (float[N,2] y) { a = Cast <to = 16> (x) m = MatMul(a, w) t = Tanh(m) y = Cast <to = 1> (t) }"
+    )
+    proto = parse(text, w=weight.astype(onnx.helper.tensor_dtype_to_np_dtype(16)))
+    after, report = optimize(proto, precision=precision, validation="auto")
+    assert (weight_types(after), report.validation.status) == ([dtype], "unverified")
+    x = np.float32([[0.1, 0.2, -0.3]])
+    np.testing.assert_allclose(session(after).run(None, {"x": x})[0], np.tanh(x @ weight), atol=2e-3)
+
+
+def test_what_float32_cannot_hold_stays_in_float64():
+    _, report = optimize(model("Tanh(x) * 1e200", x="double[N,3]"), precision="fp32")
+    assert [entry.reason for entry in report.precision.kept] == ["a constant of it does not fit float32"]

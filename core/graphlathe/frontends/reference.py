@@ -15,7 +15,7 @@ from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import lay_out
 from graphlathe.frontends.original import Original
 from graphlathe.frontends.prepare import Prepared, prepare
-from graphlathe.ir import Model
+from graphlathe.ir import Model, dtypes
 from graphlathe.options import Options
 from graphlathe.report import Validation
 from graphlathe.rewrite.context import Context
@@ -89,7 +89,7 @@ class Reference:
             lower(model)
             paths = [self._written(model, "lowered.onnx")]
         validation = self.validator.check(self.validator.runner(paths, contract), contract, are_parts=are_parts)
-        if contract.loss and contract.loss.dtype and validation.status == "passed":
+        if contract.loss and contract.loss.dtype == dtypes.FLOAT16 and validation.status == "passed":
             # onnxruntime's CPU provider computes float16 in float32, which would hide an overflow.
             copies = [self._written(self._rounding_copy(path), f"rounding-{i}.onnx") for i, path in enumerate(paths)]
             validation = self.validator.check(

@@ -6,7 +6,7 @@ from typing import Any
 from graphlathe.ir import Node, Operator, Value, find_operator
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.emitter import Operand
-from graphlathe.rewrite.rule import Replacement, require
+from graphlathe.rewrite.rule import Mismatch, Replacement, require
 
 _WRITTEN_IN = 23
 
@@ -59,3 +59,14 @@ def type_of(value: Value) -> int:
 def size_of(x: Value, axis: int, build: Decomposer) -> Value:
     """As a list of one number."""
     return build.op("Gather", build.op("Shape", x), [axis % len(x.dims) if x.shape else axis])
+
+
+def static_size(x: Value, axis: int) -> int:
+    size = x.dims[axis] if rank_of(x) > axis else None
+    if not isinstance(size, int):
+        raise Mismatch(f"the size of axis {axis} of its input is not fixed")
+    return size
+
+
+def cast(x: Value, dtype: int, build: Decomposer) -> Value:
+    return x if x.dtype == dtype else build.op("Cast", x, to=dtype)

@@ -66,7 +66,7 @@ def legalize(graph: Graph, context: Context, opset: int, *, must_run: bool) -> N
     for function in model.functions.values():
         context.inference.graph(function)
     refused: dict[Node, str] = {}
-    changes = 0
+    changes, domains = 0, _domains_in(model)
     for outer in (graph, *model.functions.values()):
         legalizer = Legalizer(outer, context, outer.opset, opset, must_run=must_run)
         legalizer.run()
@@ -74,10 +74,17 @@ def legalize(graph: Graph, context: Context, opset: int, *, must_run: bool) -> N
         changes += legalizer.changes
     if refused:
         raise _refusal(refused, context, source, opset, must_run)
+    for domain in domains - _domains_in(model) - {""}:
+        for outer in (graph, *model.functions.values()):
+            outer.opsets.pop(domain, None)
     if changes or source != opset:
         context.inference.graph(graph)
         context.count(AVOID_OPS if source == opset else CONVERT_OPSET, times=changes if source == opset else 1)
     model.ir_version = max(model.ir_version, _ir_version_for({"": opset}))
+
+
+def _domains_in(model: Model) -> set[str]:
+    return {node.operator.domain for graph in model.graphs() for node in graph.nodes}
 
 
 def take_detour(graph: Graph, context: Context) -> None:

@@ -7,7 +7,8 @@ from graphlathe.ops import traits
 from graphlathe.ops.definition import Guess, facts
 from graphlathe.ops.microsoft import products as contrib_products
 from graphlathe.ops.microsoft import quantized, transformers
-from graphlathe.ops.standard import elementwise, movement, others, products, reductions, spatial
+from graphlathe.ops.standard import classical, elementwise, movement, others, products, reductions, spatial
 
 __all__ = ["Guess", "facts", "traits"]
-_DEFINITIONS = (elementwise, movement, others, products, reductions, spatial, contrib_products, quantized, transformers)
+_STANDARD = (classical, elementwise, movement, others, products, reductions, spatial)
+_DEFINITIONS = (*_STANDARD, contrib_products, quantized, transformers)

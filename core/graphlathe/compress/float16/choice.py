@@ -1,6 +1,6 @@
 """Which nodes of a graph change their precision, and why the others do not."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
@@ -30,8 +30,16 @@ _FEW_TERMS = 4
 
 class Choice:
     def __init__(
-        self, graph: Graph, context: Context, source: int, target: int, objection: Callable[[Node], str | None]
+        self,
+        graph: Graph,
+        context: Context,
+        source: int,
+        target: int,
+        objection: Callable[[Node], str | None],
+        narrowed: Collection[Value] = (),
     ) -> None:
+        """`narrowed` are the values that an earlier step of the conversion has cast from another float type."""
+        self._narrowed = narrowed
         self.graph, self.context, self.source, self.target = graph, context, source, target
         self.slots: dict[Node, list[int]] = {}
         """The nodes to convert, and which of their inputs change type."""
@@ -64,11 +72,8 @@ class Choice:
             return "its value does not fit float16" if is_wide else None
         if node.op == "Cast":
             x = node.inputs[0]
-            return (
-                "it holds positions or counts"
-                if x in self._unbounded or x.dtype == dtypes.DOUBLE or _counts(x)
-                else None
-            )
+            is_wide = x.dtype == dtypes.DOUBLE and node.output not in self._narrowed
+            return "it holds positions or counts" if x in self._unbounded or is_wide or _counts(x) else None
         if values and (node.op in OVERFLOW_PRONE or (node.op == "Mul" and node.inputs[0] is node.inputs[1])):
             return "its result can overflow float16"
         if not self._unbounded.isdisjoint(values):

@@ -1,4 +1,4 @@
-"""Converting weights and arithmetic between float32 and float16. Inputs and outputs keep their types."""
+"""Converting weights and arithmetic to float16 or to float32. Inputs and outputs keep their types."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from graphlathe.analysis.sensitivity import mark_graph
+from graphlathe.analysis.sensitivity import DECIDING, mark_graph
+from graphlathe.compress.calibration import peak_of
 from graphlathe.compress.float16.choice import Choice, output_types
 from graphlathe.compress.scheme import nothing_converted
 from graphlathe.contract import Contract, Loss
@@ -21,6 +22,7 @@ from graphlathe.rewrite.context import Context
 
 CONVERT_PRECISION = "convert_precision"
 """Asked for by an option, so it is not in the catalogue."""
+_SINGLE = np.finfo(np.float32)
 
 
 @dataclass(frozen=True)
@@ -31,34 +33,67 @@ class FloatConversion:
     out_of_range: Mapping[str, str] = field(default_factory=dict)
     """The values that must not be rounded, with the reasons."""
     pinned: Collection[str] = ()
-    """The results of the nodes that the search leaves in float32."""
+    """The results of the nodes that the search leaves in their wider type."""
 
-    def choices(self, context: Context) -> list[Choice]:
+    @property
+    def narrows(self) -> bool:
+        return self.options.precision == "fp16"
+
+    def steps(self, context: Context) -> list[tuple[int, int]]:
+        """Each type that is converted, with its new type. bfloat16 and float64 reach float16 by way of float32."""
+        present = {value.dtype for graph in context.model.graph.with_bodies() for value in graph.values()}
+        last = (dtypes.FLOAT, dtypes.FLOAT16) if self.narrows else (dtypes.FLOAT16, dtypes.FLOAT)
+        return [*((dtype, dtypes.FLOAT) for dtype in (dtypes.BFLOAT16, dtypes.DOUBLE) if dtype in present), last]
+
+    def choices(self, context: Context, source: int, target: int, narrowed: Collection[Value] = ()) -> list[Choice]:
         keep = self.options.keep_precision
         is_named = chosen_nodes(keep)
 
         def objection(node: Node) -> str | None:
-            if node.output.name in self.pinned:
-                return "in float16, it or a node near it takes an output out of its tolerance"
+            if node.output.name in self.pinned and source != dtypes.BFLOAT16:  # float32 holds all of its numbers
+                name = "float16" if self.narrows else "float32"
+                return f"in {name}, it or a node near it takes an output out of its tolerance"
+            if keep and is_named(node):
+                return "keep_precision names it"
+            if source == dtypes.DOUBLE:
+                return _need_for_float64(node, self.narrows)
             reasons = (self.out_of_range.get(value.name) for value in (*node.outputs, *node.inputs))
-            return "keep_precision names it" if keep and is_named(node) else next(filter(None, reasons), None)
+            return next(filter(None, reasons), None) if target == dtypes.FLOAT16 else None
 
-        types = (dtypes.FLOAT, dtypes.FLOAT16)[:: 1 if self.options.precision == "fp16" else -1]
-        return [Choice(graph, context, types[0], types[1], objection) for graph in _graphs(context)]
+        return [Choice(graph, context, source, target, objection, narrowed) for graph in _graphs(context)]
 
     def __call__(self, manager: PassManager, contract: Contract) -> None:
         Pass(CONVERT_PRECISION, partial(self._convert, contract=contract))(manager)
 
     def _convert(self, _: Graph, context: Context, contract: Contract) -> None:
-        choices, narrows = self.choices(context), self.options.precision == "fp16"
-        kept = [KeptNode(node=node.label, reason=reason) for choice in choices for node, reason in choice.kept.items()]
-        converted = sum(len(choice.slots) for choice in choices)
-        is_half_already = not kept and any(v.dtype == dtypes.FLOAT16 for each in choices for v in each.graph.values())
-        if narrows and not (converted or is_half_already):
-            raise nothing_converted("fp16", kept, context.model, "float32 op")
-        contract.loss = Loss(Precision(error=None, converted=converted, kept=kept), dtypes.FLOAT16 * narrows)
-        _convert(choices, context, rounds=False)
+        reasons: dict[Node, KeptNode] = {}
+        converted: dict[int, set[Node]] = {}
+        narrowed: set[Value] = set()
+        for source, target in self.steps(context):
+            choices = self.choices(context, source, target, narrowed)
+            reasons |= {n: KeptNode(node=n.label, reason=why) for each in choices for n, why in each.kept.items()}
+            converted[source] = {node for choice in choices for node in choice.slots}
+            narrowed |= _convert(choices, context, rounds=False)
+        kept, count = list(reasons.values()), len(set[Node]().union(*converted.values()))
+        if self.narrows and not (count := len(converted[dtypes.FLOAT])):
+            values = (value for graph in context.model.graph.with_bodies() for value in graph.values())
+            if kept or all(value.dtype != dtypes.FLOAT16 for value in values):
+                raise nothing_converted("fp16", kept, context.model, "float32 op")
+        judged_as = dtypes.FLOAT16 if self.narrows else dtypes.FLOAT if converted.get(dtypes.DOUBLE) else 0
+        contract.loss = Loss(Precision(error=None, converted=count, kept=kept), judged_as)
         context.count(CONVERT_PRECISION)
+
+
+def _need_for_float64(node: Node, narrows: bool) -> str | None:
+    """Why the node must not compute in float32. Counts would not go on to float16, so fp16 leaves them all alone."""
+    values = [value for value in (*node.inputs, *node.outputs) if value.dtype == dtypes.DOUBLE]
+    if any(value.is_counted and value.sensitivity & DECIDING for value in values):
+        return "a length or a level that it computes would land on the wrong side of a step"
+    if narrows and node.output in values and node.output.is_counted:
+        return "it holds positions or counts"
+    peaks = (peak_of(value.const.array()) for value in values if value.const)
+    fits = all(peak == 0 or float(_SINGLE.tiny) <= peak <= float(_SINGLE.max) for peak in peaks)
+    return None if fits else "a constant of it does not fit float32"
 
 
 def simulate_fp16(context: Context) -> None:
@@ -74,10 +109,13 @@ def _graphs(context: Context) -> list[Graph]:
     return list(model.graph.with_bodies())
 
 
-def _convert(choices: list[Choice], context: Context, *, rounds: bool) -> None:
-    for choice in choices:
-        _Conversion(choice, context, rounds).run()
+def _convert(choices: list[Choice], context: Context, *, rounds: bool) -> set[Value]:
+    """Returns the values that stand for those of the old type."""
+    conversions = [_Conversion(choice, context, rounds) for choice in choices]
+    for conversion in conversions:
+        conversion.run()
     tidy_bodies(context)
+    return {value for conversion in conversions for value in conversion.converted.values()}
 
 
 class _Conversion:
@@ -118,6 +156,9 @@ class _Conversion:
                     array = value.const.array().astype(dtypes.to_numpy(self.target))
                 self.converted[value] = new = Value(value.name).hold(Tensor.of(array, self.context.scratch))
                 self.graph.initializers[new] = None
+            elif (fill := value.made_by("ConstantOfShape")) and self.source in (dtypes.BFLOAT16, dtypes.DOUBLE):
+                attrs = {"value": Tensor.of(fill.attr("value").array().astype(dtypes.to_numpy(self.target)))}
+                self.converted[value] = self.add(Node(fill.operator, fill.inputs, attrs), self.target, value, reader)
             else:
                 cast = None if self.rounds else value.made_by("Cast")
                 self.converted[value] = self.cast(cast.inputs[0] if cast else value, self.target, reader)
@@ -125,7 +166,10 @@ class _Conversion:
 
     def cast(self, value: Value, dtype: int, beside: Node, result: Value | None = None) -> Value:
         node = Node(find_operator("", "Cast", self.graph.opset), [value], {"to": dtype})
+        return self.add(node, dtype, value, beside, result)
+
+    def add(self, node: Node, dtype: int, like: Value, beside: Node, result: Value | None = None) -> Value:
         node.outputs, node.position = [result or Value()], beside.position
-        node.output.producer, node.output.dtype, node.output.shape = node, dtype, value.shape
+        node.output.producer, node.output.dtype, node.output.shape = node, dtype, like.shape
         self.graph.nodes[node] = None
         return node.output

@@ -23,8 +23,9 @@ class Float16(Scheme):
     def __init__(self, bench: Workbench) -> None:
         self.bench, peaks = bench, dict[str, float]()
         values = bench.context.model.graph.values()
+        wide = {v.name for v in values if v.dtype in (dtypes.FLOAT, dtypes.DOUBLE) and v.stored is None}
         with suppress(RunFailed):
-            peaks = bench.calibration.peaks({v.name for v in values if v.dtype == dtypes.FLOAT and v.stored is None})
+            peaks = bench.calibration.peaks(wide) if bench.options.precision == "fp16" else {}
         self.out_of_range = _out_of_range(peaks)
         self.layers = self._converted({})
 
@@ -42,12 +43,14 @@ class Float16(Scheme):
         return bool(self._converted(levels))
 
     def refusal(self, least_share: float, first_reason: str | None) -> str:
-        return f"no part of this model works in fp16: {first_reason}"
+        return f"no part of this model works in {self.bench.options.precision}: {first_reason}"
 
     def _converted(self, levels: Levels) -> list[str]:
         """The names of the nodes' results."""
-        choices = self.recipe(levels).choices(self.bench.context)
-        return [node.output.name for choice in choices for node in choice.slots if node.output.name]
+        recipe, context = self.recipe(levels), self.bench.context
+        choices = [choice for step in recipe.steps(context) for choice in recipe.choices(context, *step)]
+        names = dict.fromkeys(node.output.name for choice in choices for node in choice.slots)
+        return [name for name in names if name and name not in recipe.pinned]
 
 
 def _out_of_range(peaks: Mapping[str, float]) -> dict[str, str]:

@@ -239,6 +239,11 @@ def is_nan(node: Node, build: Decomposer) -> Replacement:
     return build.op("Not", _is_number(node.inputs[0], build))
 
 
+@decomposition("IsNaN")
+def is_unequal_to_itself(node: Node, build: Decomposer) -> Replacement:
+    return build.op("Not", build.op("Equal", node.inputs[0], node.inputs[0]))
+
+
 @decomposition("IsInf")
 def is_infinite(node: Node, build: Decomposer) -> Replacement:
     x = node.inputs[0]

@@ -7,16 +7,12 @@ import numpy as np
 
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
-from graphlathe.legalize.decomposer import Decomposer, Decompositions, rank_of, type_of
+from graphlathe.legalize.decomposer import Decomposer, Decompositions, cast, rank_of, type_of
 from graphlathe.legalize.decompositions.fallbacks import by_function_body
 from graphlathe.ops.parameters import reduced_axes
 from graphlathe.rewrite.rule import Replacement, require
 
 decomposition = Decompositions()
-
-
-def _cast(x: Value, dtype: int, build: Decomposer) -> Value:
-    return x if x.dtype == dtype else build.op("Cast", x, to=dtype)
 
 
 def _affine(x: Value, scale: Value, bias: Value, build: Decomposer) -> Value:
@@ -31,12 +27,12 @@ def _normalized(
 
     Runtimes know this decomposition, and fuse it again.
     """
-    wide = x if type_of(x) == dtypes.DOUBLE else _cast(x, dtypes.FLOAT, build)
+    wide = x if type_of(x) == dtypes.DOUBLE else cast(x, dtypes.FLOAT, build)
     mean = build.op("ReduceMean", wide, list(axes)) if centres else ABSENT
     centred = build.op("Sub", wide, mean) if centres else wide
     variance = build.op("ReduceMean", build.op("Pow", centred, 2.0), list(axes))
     deviation = build.op("Sqrt", build.op("Add", variance, epsilon))
-    return _cast(build.op("Div", centred, deviation), x.dtype, build), mean, deviation
+    return cast(build.op("Div", centred, deviation), x.dtype, build), mean, deviation
 
 
 @decomposition("LayerNormalization RMSNormalization ::LayerNormalization ::SimplifiedLayerNormalization")
@@ -45,11 +41,11 @@ def layer_normalization(node: Node, build: Decomposer) -> Replacement:
     axes = range(axis if axis < 0 else axis - rank_of(x), 0)
     centres = node.operator.op_type == "LayerNormalization"
     normed, mean, deviation = _normalized(x, axes, node.attr("epsilon"), build, centres=centres)
-    result = _affine(_cast(normed, type_of(node.inputs[1]), build), node.inputs[1], node.input(2), build)
+    result = _affine(cast(normed, type_of(node.inputs[1]), build), node.inputs[1], node.input(2), build)
     if not any(node.outputs[1:]):
         return result
     statistics = zip([mean] * centres + [build.op("Reciprocal", deviation)], node.outputs[1:], strict=False)
-    return [result, *(old and _cast(new, old.dtype or node.attr("stash_type"), build) for new, old in statistics)]
+    return [result, *(old and cast(new, old.dtype or node.attr("stash_type"), build) for new, old in statistics)]
 
 
 @decomposition("com.microsoft::SkipLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization")
@@ -66,7 +62,7 @@ def skip_normalization(node: Node, build: Decomposer) -> Replacement:
 
 
 def _by_channel(value: Value, x: Value, build: Decomposer) -> Value:
-    return build.op("Reshape", _cast(value, type_of(x), build), [-1, *[1] * (rank_of(x) - 2)])
+    return build.op("Reshape", cast(value, type_of(x), build), [-1, *[1] * (rank_of(x) - 2)])
 
 
 @decomposition("InstanceNormalization")
@@ -204,19 +200,19 @@ def _along_its_axis(node: Node, value: Value, build: Decomposer) -> Value:
 def dequantize(node: Node, build: Decomposer) -> Replacement:
     x, scale, zero = map(node.input, range(3))
     require(x.dtype in dtypes.INTEGERS, "that opset has no such type")
-    steps = _cast(x, dtypes.FLOAT, build)
-    steps = build.op("Sub", steps, _cast(_along_its_axis(node, zero, build), dtypes.FLOAT, build)) if zero else steps
-    real = build.op("Mul", steps, _cast(_along_its_axis(node, scale, build), dtypes.FLOAT, build))
-    return _cast(real, type_of(node.output), build)
+    steps = cast(x, dtypes.FLOAT, build)
+    steps = build.op("Sub", steps, cast(_along_its_axis(node, zero, build), dtypes.FLOAT, build)) if zero else steps
+    real = build.op("Mul", steps, cast(_along_its_axis(node, scale, build), dtypes.FLOAT, build))
+    return cast(real, type_of(node.output), build)
 
 
 @decomposition("QuantizeLinear")
 def quantize(node: Node, build: Decomposer) -> Replacement:
     (x, scale, zero), dtype = map(node.input, range(3)), node.output.dtype
     require(dtype in dtypes.INTEGERS, "that opset has no such type")
-    x, scale = (_cast(value, dtypes.FLOAT, build) for value in (x, _along_its_axis(node, scale, build)))
+    x, scale = (cast(value, dtypes.FLOAT, build) for value in (x, _along_its_axis(node, scale, build)))
     steps = build.op("Round", build.op("Div", x, scale))
-    steps = build.op("Add", steps, _cast(_along_its_axis(node, zero, build), dtypes.FLOAT, build)) if zero else steps
+    steps = build.op("Add", steps, cast(_along_its_axis(node, zero, build), dtypes.FLOAT, build)) if zero else steps
     limits = np.iinfo(dtypes.to_numpy(dtype))
     return build.op("Cast", build.op("Clip", steps, float(limits.min), float(limits.max)), to=dtype)
 

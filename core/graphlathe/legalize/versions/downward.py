@@ -7,8 +7,8 @@ import numpy as np
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.dim import at_least, differ
 from graphlathe.ir.graph import ABSENT
-from graphlathe.legalize.decomposer import Decomposer, Decompositions, rank_of, type_of
-from graphlathe.legalize.versions.upward import NOTHING, has_whole_scales, is_on_last_axis
+from graphlathe.legalize.decomposer import Decomposer, Decompositions, cast, rank_of, type_of
+from graphlathe.legalize.versions.upward import NOTHING, OLD_HAMMING, has_whole_scales, is_on_last_axis
 from graphlathe.ops.parameters import axis_of, scalar, static_shape, vector
 from graphlathe.ops.traits import REDUCTION
 from graphlathe.rewrite.rule import Mismatch, Replacement, require
@@ -18,6 +18,30 @@ _AS_FLOOR_AT_WHOLE_SCALES = {
     ("tf_half_pixel_for_nn", "floor"),
     *((mode, f"round_prefer_{side}") for mode in ("half_pixel", "pytorch_half_pixel") for side in ("floor", "ceil")),
 }
+
+
+@change("HammingWindow", 29)
+def require_the_old_coefficients(node: Node, build: Decomposer) -> Replacement:
+    is_old = all(np.float32(node.attr(name)) == np.float32(number) for name, number in OLD_HAMMING.items())
+    require(is_old, "that opset has other coefficients for it")
+    return build.as_of(17, node, alpha=None, beta=None)
+
+
+@change("Gemm", 29)
+def require_matrices(node: Node, _: Decomposer) -> Replacement:
+    require(node.inputs[0].rank == 2, "that opset has it only for matrices")
+    return None
+
+
+@change("Mod", 28)
+def floor_the_quotient(node: Node, build: Decomposer) -> Replacement:
+    """Before opset 28, a remainder of floats can only have the sign of the dividend."""
+    a, b = node.inputs
+    if node.attr("fmod") or type_of(a) in dtypes.INTEGERS:
+        return None
+    [rest], sign = build.as_of(13, node, fmod=1), build.op("Sign", b)
+    floored = build.op("Where", build.op("Less", build.op("Mul", rest, sign), 0.0), build.op("Add", rest, b), rest)
+    return build.op("Mul", build.op("Abs", floored), sign)  # a zero has the divisor's sign too
 
 
 @change("Hardmax LogSoftmax Softmax", 13)
@@ -231,6 +255,32 @@ def require_equal_branches(node: Node, _: Decomposer) -> Replacement:
 @change("Gemm", 11)
 def add_a_bias(node: Node, build: Decomposer) -> Replacement:
     return None if node.input(2) else build.like(node, *node.inputs[:2], build.const([0], type_of(node.output)))
+
+
+def _wrapped(indices: Value, size: Value, build: Decomposer) -> Value:
+    is_negative = build.op("Cast", build.op("Less", indices, 0), to=type_of(indices))
+    return build.op("Add", indices, build.op("Mul", is_negative, cast(size, indices.dtype, build)))
+
+
+@change("OneHot", 11)
+def wrap_negative_indices(node: Node, build: Decomposer) -> Replacement:
+    """Before opset 11 a negative index selects nothing by the specification, and wraps around in onnxruntime."""
+    given = node.inputs[0]
+    if given.made_by("ArgMax", "ArgMin") or type_of(given) in dtypes.INTEGERS - dtypes.SIGNED:
+        return None
+    depth = build.op("Reshape", cast(node.inputs[1], dtypes.INT64, build), [])
+    indices = _wrapped(cast(given, dtypes.INT64, build), depth, build)
+    indices = build.op("Where", build.op("Less", indices, 0), depth, indices)
+    return build.as_of(9, node, cast(indices, given.dtype, build), *node.inputs[1:])
+
+
+@change("Slice", 11)
+def count_axes_from_the_front(node: Node, build: Decomposer) -> Replacement:
+    if not node.has("axes") or min(node.ints("axes") or [-1]) >= 0:
+        return None
+    x = node.inputs[0]
+    rank = build.op("Size", build.op("Shape", x)) if x.rank is None else build.const(x.rank)
+    return build.as_of(10, node, axes=_wrapped(node.operand("axes"), rank, build))
 
 
 @change("Slice", 10)

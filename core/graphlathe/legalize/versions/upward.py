@@ -12,6 +12,8 @@ from graphlathe.rewrite.rule import Replacement, require
 
 change = Decompositions()
 NOTHING = np.zeros(0, np.float32)
+OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
+"""HammingWindow's coefficients before opset 29."""
 
 
 def is_on_last_axis(node: Node) -> bool:
@@ -94,6 +96,11 @@ def count_the_outputs(node: Node, build: Decomposer) -> Replacement:
 @change("DFT", 20)
 def name_the_axis(node: Node, build: Decomposer) -> Replacement:
     return build.as_of(20, node, axis=np.array(node.attr("axis")))
+
+
+@change("HammingWindow", 29)
+def name_the_old_coefficients(node: Node, build: Decomposer) -> Replacement:
+    return build.as_of(29, node, alpha=OLD_HAMMING["alpha"], beta=OLD_HAMMING["beta"])
 
 
 @change("GroupNormalization", 21)

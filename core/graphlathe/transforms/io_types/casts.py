@@ -47,6 +47,11 @@ def new_types(graph: Graph, wishes: Mapping[str, str]) -> dict[str, tuple[int, i
     return {name: (old, new) for name, (old, new) in found.items() if old != new}
 
 
+def holds_old_integers(old: int, new: int) -> bool:
+    """Whether an input of integers gets a wider type. It is taken to hold the same numbers as before."""
+    return old in dtypes.INTEGERS and dtypes.holds_every(old, new)
+
+
 def _check_outputs_fit(graph: Graph, types: Mapping[str, tuple[int, int]]) -> None:
     """Validation sees a few classes or places, but the graph may show that there are more than the new type holds."""
     for endpoint in graph.outputs:
@@ -107,7 +112,7 @@ def _cast(x: Value, dtype: int, build: Builder) -> Value:
 
 def _widen(wide: Value, narrow: Value, build: Builder) -> None:
     """Let each reader of a value read another that holds the same numbers, through a Cast only if it must."""
-    is_lossless = dtypes.holds_every(narrow.dtype, wide.dtype)
+    is_lossless = dtypes.holds_every(narrow.dtype, wide.dtype) or holds_old_integers(wide.dtype, narrow.dtype)
     for reader in list(wide.users):
         build.position = reader.position
         if reader.op in SHAPE_ONLY or (is_lossless and _takes_as_it_is(reader, wide, narrow.dtype, build)):
@@ -134,6 +139,9 @@ def _takes_as_it_is(reader: Node, value: Value, dtype: int, build: Builder) -> b
         others = [other.const for other in reader.inputs if other is not value]
         with np.errstate(all="ignore"):
             return all(t and np.array_equal(t.array().astype(dtypes.to_numpy(dtype)), t.array()) for t in others)
+    if reader.op == "Cast" and dtype in dtypes.FLOATS and value.dtype in dtypes.INTEGERS:
+        to = reader.attr("to")  # an integer wraps around in a narrower one, and a float does not
+        return to in dtypes.FLOATS or dtypes.holds_every(value.dtype, to)
     is_index = reader.op in ("Gather", "GatherElements") and dtype == dtypes.INT32 and reader.inputs[0] is not value
     return is_index or reader.op in ("Cast", *SHAPE_ONLY)
 

@@ -12,7 +12,7 @@ from graphlathe.ir import Array, Model, dtypes
 from graphlathe.passes.manager import Pass, PassManager
 from graphlathe.runtime import Feed
 from graphlathe.transforms.io_types import IoTypeOptions
-from graphlathe.transforms.io_types.casts import CHANGE_TYPES, change_types, new_types
+from graphlathe.transforms.io_types.casts import CHANGE_TYPES, change_types, holds_old_integers, new_types
 from graphlathe.transforms.transform import Source, Transform
 
 
@@ -31,7 +31,9 @@ class Step(Transform[IoTypeOptions]):
         Pass(CHANGE_TYPES, partial(change_types, types=types))(manager)
         contract.adapters.append(Retyped(types))
         narrowed = {name: new for name, (old, new) in types.items() if not dtypes.holds_every(old, new)}
-        contract.assumptions += [f"the values of {name!r} fit {dtypes.NAMES[new]}" for name, new in narrowed.items()]
+        inputs = {value.name for value in manager.context.model.graph.inputs}
+        narrowed |= {name: old for name, (old, new) in types.items() if name in inputs and holds_old_integers(old, new)}
+        contract.assumptions += [f"the values of {name!r} fit {dtypes.NAMES[kind]}" for name, kind in narrowed.items()]
 
     def feeds_of(self, sample: Feed, label: str) -> list[Feed]:
         if complaint := self.adapter.complaint(sample):
