@@ -45,11 +45,10 @@ def show_report(report: Report, target: Path | str) -> None:
         click.echo(f"error: {printable(line)}")
     if speed := report.speed:
         change = "a tie, within the noise" if speed.verdict == "tie" else speed.verdict
+        where = "" if speed.runtime == "onnxruntime" else f" in {speed.runtime}"
         low, high = speed.speedup_range
         times = f"{speed.before_ms:.4g} -> {speed.after_ms:.4g} ms"
-        click.echo(
-            f"speed{f' in {speed.runtime}' * (speed.runtime != 'onnxruntime')}: {times}, {speed.speedup:.2f}x ({low:.2f} to {high:.2f}), {change}"
-        )
+        click.echo(f"speed{where}: {times}, {speed.speedup:.2f}x ({low:.2f} to {high:.2f}), {change}")
     difference, chosen = validation.first_difference, [v for v in speed.variants if v.chosen] if speed else []
     remarks = {
         validation.status: [validation.reason] if validation.reason else [],
