@@ -16,6 +16,7 @@ from graphlathe.pipeline.plan import Plan
 from graphlathe.rewrite.builder import CSE
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.emitter import MERGE_CONSTANTS
+from graphlathe.targets.portable import Portable
 
 
 class Draft:
@@ -32,7 +33,7 @@ class Draft:
         if any(plan.target.overwrites_operands(node) for graph in self.model.graphs() for node in graph.nodes):
             enabled -= {MERGE_CONSTANTS.name, CSE.name, SHARE_WEIGHTS.name}
         self.context = Context(
-            self.model, scratch, prepared.inference, plan.target, enabled, options.fold_limit, options.keep
+            self.model, scratch, prepared.inference, self.target, enabled, options.fold_limit, options.keep
         )
         self.context.trace = [] if options.trace else None
         self.manager = PassManager(self.context, progress)
@@ -44,11 +45,16 @@ class Draft:
         prepared = replace(self.prepared, inference=self.context.inference).copy()
         twin = Draft(prepared, plan or self.plan, self.context.scratch, self.manager.progress)
         twin.opset, twin.own_opset, twin.phases_done = self.opset, self.own_opset, self.phases_done
+        twin.context.target = twin.target
         twin.contract, twin.checkpoints = self.contract.copy(), dict(self.checkpoints)
         twin.manager.reports, twin.context.fired = list(self.manager.reports), Counter(self.context.fired)
         twin.context.trace = None if self.context.trace is None else list(self.context.trace)
         twin.optimizer.bodies.use = self.optimizer.bodies.use.model_copy()
         return twin
+
+    @property
+    def target(self) -> Portable:
+        return self.plan.target.at_opset(self.opset)
 
     @property
     def fired(self) -> set[str]:

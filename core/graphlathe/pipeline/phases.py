@@ -65,7 +65,7 @@ def canonicalize(draft: Draft) -> None:
         replay(manager)
     elif draft.level == 2:
         too_new = driver.ops_missing_from(draft.opset) if draft.opset < draft.own_opset and not fuses else ()
-        with _aiming_at(draft, draft.plan.target.avoiding({*draft.plan.target.avoided, *too_new})):
+        with _aiming_at(draft, draft.target.avoiding({*draft.target.avoided, *too_new})):
             draft.optimizer(manager)
     _apply_user_rules(draft)
 
@@ -151,4 +151,4 @@ def _apply_user_rules(draft: Draft) -> None:
 def _aiming_at(draft: Draft, target: Target) -> Iterator[None]:
     draft.context.target = target
     yield
-    draft.context.target = draft.plan.target
+    draft.context.target = draft.target

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Literal, get_args
 if TYPE_CHECKING:
     from graphlathe.targets.portable import Portable
 
-TargetName = Literal["portable", "onnxruntime", "openvino", "opencv", "opencv4", "web", "tract", "mnn"]
+TargetName = Literal[
+    "portable", "onnxruntime", "openvino", "opencv", "opencv4", "web", "tract", "mnn", "tensorrt", "cuda", "webgpu"
+]
 """The list of all targets."""
 TARGET_NAMES: tuple[str, ...] = get_args(TargetName)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphlathe.ir import Node, Operator, dtypes
 from graphlathe.targets.portable import Portable
+from graphlathe.targets.portable.kernels import data_input
 
 Quirk = Callable[[Node], str | None]
 """Says why the runtime refuses a node or computes it wrongly, although it has the op."""
@@ -61,5 +62,5 @@ class Listed(Portable):
         """A runtime that is run has the last word, since it may be newer than its list."""
         if self.is_run or node.op == "Constant":
             return None
-        lack = self.op_list.lack_of(node.operator, node.input(1 if node.op == "Where" else 0).dtype)
+        lack = self.op_list.lack_of(node.operator, node.input(data_input(node.operator)).dtype)
         return lack and f"{self.title} {self.op_list.version} {lack}"

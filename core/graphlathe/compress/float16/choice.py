@@ -7,6 +7,7 @@ import numpy as np
 from graphlathe.analysis.purity import is_pure
 from graphlathe.analysis.sensitivity import DECIDING
 from graphlathe.compress.calibration import peak_of
+from graphlathe.compress.float16.masks import mask_of
 from graphlathe.ir import Endpoint, Graph, Node, Tensor, Value, dtypes, order
 from graphlathe.ops import facts
 from graphlathe.ops.signature import Contradiction, solve_types
@@ -45,7 +46,7 @@ class Choice:
             slots = [index for index, value in enumerate(node.inputs) if value.dtype == source]
             danger = self._danger(node, slots) if narrows else None
             if danger and node.op not in BOUNDED and (node.op != "Div" or node.inputs[1].const):
-                self._unbounded.update(node.outputs)
+                self._unbounded.update(value for value in node.outputs if value.dtype != dtypes.BOOL)
             if slots and not node.bodies and node.op not in _PASSIVE:
                 if reason := objection(node) or fine.get(node) or danger or self._obstacle(node, slots):
                     self.kept[node] = reason
@@ -56,7 +57,8 @@ class Choice:
 
     def _danger(self, node: Node, slots: list[int]) -> str | None:
         """Why the node's numbers may not fit float16."""
-        values = [node.inputs[index] for index in slots]
+        mask = mask_of(node, self.graph)
+        values = [node.inputs[index] for index in slots if node.inputs[index] is not mask]
         if any(value.is_counted and value.sensitivity & DECIDING for value in (*values, *node.outputs)):
             return "a length or a level that it computes would land on the wrong side of a step"
         if node.op == "ConstantOfShape":

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphlathe.analysis.sensitivity import mark_graph
 from graphlathe.compress.float16.choice import Choice, output_types
+from graphlathe.compress.float16.masks import bounded, mask_of
 from graphlathe.compress.scheme import nothing_converted
 from graphlathe.contract import Contract, Loss
 from graphlathe.ir import Graph, Node, Tensor, Value, dtypes, find_operator, order
@@ -40,7 +41,8 @@ class FloatConversion:
         def objection(node: Node) -> str | None:
             if node.output.name in self.pinned:
                 return "in float16, it or a node near it takes an output out of its tolerance"
-            reasons = (self.out_of_range.get(value.name) for value in (*node.outputs, *node.inputs))
+            mask = mask_of(node, context.model.graph)
+            reasons = (self.out_of_range.get(v.name) for v in (*node.outputs, *node.inputs) if v is not mask)
             return "keep_precision names it" if keep and is_named(node) else next(filter(None, reasons), None)
 
         types = (dtypes.FLOAT, dtypes.FLOAT16)[:: 1 if self.options.precision == "fp16" else -1]
@@ -88,6 +90,8 @@ class _Conversion:
         """Each value in the target type. A value is cast at most once, and never there and back."""
         self.made_here: set[Value] = set()
         """The values whose nodes now compute in the target type."""
+        self.masks: dict[tuple[Value, bool], Value] = {}
+        """Each mask within float16's range, for standard ops and for others."""
 
     def run(self) -> None:
         for node in list(self.graph.nodes):
@@ -102,6 +106,8 @@ class _Conversion:
 
     def convert(self, node: Node, slots: list[int]) -> None:
         types = output_types(node, slots, self.target)
+        if self.target == dtypes.FLOAT16:
+            self.bound_mask(node)
         node.set_inputs([self.in_target(value, node) if i in slots else value for i, value in enumerate(node.inputs)])
         for index, (old, dtype) in enumerate(zip(list(node.outputs), types, strict=True)):
             if old and dtype and dtype != old.dtype:
@@ -110,6 +116,14 @@ class _Conversion:
                 self.cast(new, self.source, node, old)
                 self.made_here.add(old)
                 self.converted[old] = self.cast(old, self.target, node) if self.rounds else new
+
+    def bound_mask(self, node: Node) -> None:
+        mask = mask_of(node, self.graph)
+        if not mask or mask in self.made_here or (mask.made_by("Cast") and mask.maker.inputs[0].dtype == self.target):
+            return
+        if (key := (mask, node.operator.is_standard)) not in self.masks:
+            self.masks[key] = bounded(mask, node, self.graph)
+        node.swap_input(mask, self.masks[key])
 
     def in_target(self, value: Value, reader: Node) -> Value:
         if value not in self.converted:

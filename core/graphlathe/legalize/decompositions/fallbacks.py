@@ -26,6 +26,7 @@ _PICKING = {
     "Max",
     "MaxPool",
     "Min",
+    "NonZero",
     "ReduceMax",
     "ReduceMin",
     "Relu",

@@ -55,5 +55,7 @@ def use_runtime_attention(
     if not is_grouped:
         return writer.projecting(x, weights, bias) if is_projected and not has_past else writer.multi_head()
     # With a cache, GroupQueryAttention takes several tokens only in a batch of one.
-    is_native = is_self and not has_past and heads.size == heads.value_size and heads.size % 8 == 0
+    # Only recent versions take it without the causal mask, or with another on CUDA.
+    is_native = is_causal and not has_past and heads.size == heads.value_size and heads.size % 8 == 0
+    is_native = is_native and build.can("com.microsoft::GroupQueryAttention", query.dtype)
     return writer.grouped() if is_native else writer.with_repeated_heads()

@@ -12,6 +12,8 @@ from graphlathe.matching.masks import Masking, may_empty_a_row
 from graphlathe.rewrite.builder import Builder
 
 _HEADS_FIRST = [0, 2, 1, 3]
+_SHARE_OF_LOWEST = 0.625
+"""What stands for -∞ in float32 lies below a finite fill, and survives CUDA's multiplying it by log₂e."""
 
 
 class Heads(NamedTuple):
@@ -58,12 +60,13 @@ class AttentionWriter:
         return self._results(*self._multi_head([self._key, self._value], self._pasts))
 
     def grouped(self) -> Sequence[Value]:
+        """For a causal node."""
         build = self._build
         query, key, value = map(self._packed, self._node.inputs[:3])
         total = build.op("Cast", build.op("Shape", query, start=1, end=2), to=dtypes.INT32)
         lasts = build.op("Expand", build.op("Sub", total, 1), build.op("Shape", query, end=1))
         lengths = {"seqlens_k": lasts, "total_sequence_length": total, "kv_num_heads": self._heads.groups}
-        parameters = {**lengths, "causal": None if self._is_causal else 0, **self._shared}
+        parameters = {**lengths, **self._shared}
         return self._results(build.multi("com.microsoft::GroupQueryAttention", 3, query, key, value, **parameters)[0])
 
     def with_repeated_heads(self) -> Sequence[Value]:
@@ -107,7 +110,8 @@ class AttentionWriter:
         build, mask, kind = self._build, self._node.input(3), dtypes.to_numpy(self._node.output.dtype)
         if not mask:
             return ABSENT, ABSENT
-        lowest, may_be_empty = np.asarray(np.finfo(kind).min), may_empty_a_row([Masking(self._node, mask)])
+        lowest = np.asarray(np.finfo(kind).min * (1 if kind == np.float16 else _SHARE_OF_LOWEST), kind)
+        may_be_empty = may_empty_a_row([Masking(self._node, mask)])
         if mask.dtype == dtypes.BOOL:
             mask, may_be_empty = build.op("Where", mask, np.zeros((), kind), lowest), True
         elif may_be_empty:

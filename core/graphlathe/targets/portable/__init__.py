@@ -84,6 +84,10 @@ class Portable(Target):
         own.is_run, own.distrusted = is_run, distrusted or {}
         return own
 
+    def at_opset(self, opset: int) -> Self:
+        """The same target, for a result of this opset."""
+        return self
+
     def illegal(self, node: Node) -> str | None:
         if self.distrusted and (found := self.distrusted.get(kind_of(node)) or self.distrusted.get(kind_of(node)[:1])):
             return super().illegal(node) or found.reason
@@ -131,7 +135,7 @@ class Portable(Target):
 
     def attention_mask(self, build: Emits, mask: Value, query: Value, key: Value) -> Value:
         """It takes the type's lowest value for -∞, where the spelled-out block averages a row that has nothing else.
-        The next value above that behaves. It also wants the last two axes in full."""
+        Half of that behaves, and does not overflow on CUDA. It also wants the last two axes in full."""
         kind = dtypes.to_numpy(query.dtype)
         choice = mask.made_by("Where")
         numbers = [scalar(value) for value in choice.inputs[1:]] if choice else [None]
@@ -161,8 +165,8 @@ class Portable(Target):
 
 
 def _above_lowest(numbers: Array) -> Array:
-    lowest = np.finfo(numbers.dtype).min
-    return np.where(numbers == lowest, np.nextafter(lowest, lowest.dtype.type(0)), numbers)
+    """CUDA's memory-efficient attention multiplies a mask by log₂e, and a row of -∞ then gives NaN."""
+    return np.where(np.isfinite(numbers), np.maximum(numbers, np.finfo(numbers.dtype).min / 2), numbers)
 
 
 def _is_transposed_product(node: Node) -> bool:

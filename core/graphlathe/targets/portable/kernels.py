@@ -35,12 +35,17 @@ def is_spelled_out(operator: Operator) -> bool:
     return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
 
 
+def data_input(operator: Operator) -> int:
+    """The input whose type is the one that the op computes in."""
+    return {"Where": 1, "com.microsoft::EmbedLayerNormalization": 2}.get(operator.key, 0)
+
+
 @cache
 def has_kernel(operator: Operator, dtype: int) -> bool:
     """Whether onnxruntime runs the op on data of this type."""
     if operator.schema is None or not dtype:
         return False
-    formal = operator.schema.inputs[1 if operator.key == "Where" else 0]
+    formal = operator.schema.inputs[data_input(operator)]
     name = f"tensor({dtypes.NAMES[dtype]})"
     if name not in formal.types:
         return False
@@ -54,7 +59,7 @@ def lack_of(operator: Operator, node: Node) -> str | None:
     if not kernels_of(operator):
         is_known = not operator.is_standard or operator.key == "Constant" or is_spelled_out(operator)
         return None if is_known else f"onnxruntime has no kernel for its version {operator.since}"
-    dtype = node.input(1 if operator.key == "Where" else 0).dtype
+    dtype = node.input(data_input(operator)).dtype
     if (operator.key, dtype) == ("MeanVarianceNormalization", dtypes.FLOAT16):
         return "onnxruntime spells it out with float32 constants, and then refuses those"
     is_missing = (
