@@ -9,6 +9,7 @@ import numpy as np
 from graphlathe.analysis.sensitivity import DECIDING, mark_graph
 from graphlathe.compress.calibration import peak_of
 from graphlathe.compress.float16.choice import Choice, output_types
+from graphlathe.compress.float16.masks import bounded, mask_of
 from graphlathe.compress.scheme import nothing_converted
 from graphlathe.contract import Contract, Loss
 from graphlathe.ir import Graph, Node, Tensor, Value, dtypes, find_operator, order
@@ -57,7 +58,8 @@ class FloatConversion:
                 return "keep_precision names it"
             if source == dtypes.DOUBLE:
                 return _need_for_float64(node, self.narrows)
-            reasons = (self.out_of_range.get(value.name) for value in (*node.outputs, *node.inputs))
+            mask = mask_of(node, context.model.graph)
+            reasons = (self.out_of_range.get(v.name) for v in (*node.outputs, *node.inputs) if v is not mask)
             return next(filter(None, reasons), None) if target == dtypes.FLOAT16 else None
 
         return [Choice(graph, context, source, target, objection, narrowed) for graph in _graphs(context)]
@@ -126,6 +128,8 @@ class _Conversion:
         """Each value in the target type. A value is cast at most once, and never there and back."""
         self.made_here: set[Value] = set()
         """The values whose nodes now compute in the target type."""
+        self.masks: dict[tuple[Value, bool], Value] = {}
+        """Each mask within float16's range, for standard ops and for others."""
 
     def run(self) -> None:
         for node in list(self.graph.nodes):
@@ -140,6 +144,8 @@ class _Conversion:
 
     def convert(self, node: Node, slots: list[int]) -> None:
         types = output_types(node, slots, self.target)
+        if self.target == dtypes.FLOAT16:
+            self.bound_mask(node)
         node.set_inputs([self.in_target(value, node) if i in slots else value for i, value in enumerate(node.inputs)])
         for index, (old, dtype) in enumerate(zip(list(node.outputs), types, strict=True)):
             if old and dtype and dtype != old.dtype:
@@ -148,6 +154,14 @@ class _Conversion:
                 self.cast(new, self.source, node, old)
                 self.made_here.add(old)
                 self.converted[old] = self.cast(old, self.target, node) if self.rounds else new
+
+    def bound_mask(self, node: Node) -> None:
+        mask = mask_of(node, self.graph)
+        if not mask or mask in self.made_here or (mask.made_by("Cast") and mask.maker.inputs[0].dtype == self.target):
+            return
+        if (key := (mask, node.operator.is_standard)) not in self.masks:
+            self.masks[key] = bounded(mask, node, self.graph)
+        node.swap_input(mask, self.masks[key])
 
     def in_target(self, value: Value, reader: Node) -> Value:
         if value not in self.converted:
