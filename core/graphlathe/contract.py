@@ -31,6 +31,14 @@ class Adapter:
     def run(self, values: Feed, inner: Run) -> Feed:
         return self.from_model(inner(self.to_model(values)))
 
+    def expected(self, feed: Feed, values: Feed) -> Feed:
+        """For a transform that changes outputs for good: what the original's must become. Both go by its names."""
+        return values
+
+    @property
+    def changes_outputs(self) -> bool:
+        return type(self).expected is not Adapter.expected
+
     def among(self, feeds: Sequence[Feed]) -> Self:
         """The adapter for a validation that has all these feeds."""
         return self

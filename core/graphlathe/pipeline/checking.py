@@ -18,7 +18,7 @@ from graphlathe.targets import TARGET_NAMES, target_named
 from graphlathe.targets.backend import Backend
 from graphlathe.targets.portable import Portable, kind_of
 from graphlathe.task import Task
-from graphlathe.validation.elsewhere import judge_elsewhere, run_elsewhere
+from graphlathe.validation.elsewhere import run_elsewhere
 from graphlathe.validation.runnable import shapes_of
 from graphlathe.validation.validator import Validator
 
@@ -57,8 +57,7 @@ def _runtime(validator: Validator, target: Portable, scratch: Scratch) -> Runtim
 
 def _run(validator: Validator, target: Portable, backend: Backend, scratch: Scratch) -> Runtime:
     runner = validator.runner_of(validator.original.parts, Contract())
-    judge = judge_elsewhere(validator, validator.judge_for(Contract()), validator.model)
-    verdict = run_elsewhere(validator, runner, backend, judge)
+    verdict = run_elsewhere(validator, runner, Contract(), validator.model, backend)
     runtime = Runtime(target=target.name, version=backend.version, status="passed", errors=verdict.errors)
     if verdict.complaint:
         locator = Locator(runner.parts[0], verdict, backend, scratch)

@@ -16,7 +16,7 @@ from graphlathe.report import Obstacle, Runtime
 from graphlathe.targets.backend import Backend
 from graphlathe.targets.portable import Portable, kind_of
 from graphlathe.validation.budgets import share_used
-from graphlathe.validation.elsewhere import Verdict, judge_elsewhere, run_elsewhere
+from graphlathe.validation.elsewhere import Verdict, run_elsewhere
 from graphlathe.validation.runner import Runner
 
 _MOST_REPAIRS = 24
@@ -105,8 +105,9 @@ class _Fitting:
         validator = self.job.validator
         with self.job.stage("validate"):
             self.job.stage.progress(f"run in {self.backend.title}")
-            judge = judge_elsewhere(validator, validator.judge_for(result.draft.contract), result.draft.model)
-            return run_elsewhere(validator, self._runner(result), self.backend, judge)
+            return run_elsewhere(
+                validator, self._runner(result), result.draft.contract, result.draft.model, self.backend
+            )
 
     def _suspects(self, result: Result, verdict: Verdict) -> list[tuple[Node, str]]:
         with self.job.stage("validate"):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from graphlathe.contract import Contract
 from graphlathe.ir import Model, dtypes
 from graphlathe.ops.traits import QUANTIZER, RANDOM
 from graphlathe.report import OutputError
@@ -38,20 +39,21 @@ def rounding_limit(model: Model) -> float:
     return _FULL if types.isdisjoint((dtypes.FLOAT16, dtypes.BFLOAT16)) else _HALF
 
 
-def judge_elsewhere(validator: Validator, own: Judge, model: Model) -> Judge:
+def _judge_elsewhere(wanted: Values, own: Judge, model: Model) -> Judge:
     """`own` is how the model was judged in onnxruntime. Its budgets hold here too, and its tolerances become some."""
     limit, budgets = rounding_limit(model), {n: b for n, b in own.budgets.items() if n not in own.strict}
     is_random = any(node.op in RANDOM for graph in model.graphs() for node in graph.nodes)
     for name in own.strict:
-        is_float = any(leaf.dtype.kind == "f" for leaf in leaves(validator.trials[0].values[name]))
+        is_float = any(leaf.dtype.kind == "f" for leaf in leaves(wanted[name]))
         least = _DECISIONS if not is_float else _PROBABILITIES if own.tolerances[name].is_exponential else 0
         budgets[name] = Budget(None, max(limit, least))
     # Its noise cannot be made equal, so only shapes and types are compared.
     return replace(own, strict=(), budgets=dict.fromkeys(budgets, Budget(None, 1e30)) if is_random else budgets)
 
 
-def run_elsewhere(validator: Validator, runner: Runner, backend: Backend, judge: Judge) -> Verdict:
+def run_elsewhere(validator: Validator, runner: Runner, contract: Contract, model: Model, backend: Backend) -> Verdict:
     trials, gotten = validator.trials_for(runner), list[Values]()
+    judge = _judge_elsewhere(trials[0].values, validator.judge_for(contract), model)
     feeds = [runner.feeds(trial)[-1] for trial in trials]
     try:
         run = runner.start(lambda part: backend.open(part.path, part.proto.graph))

@@ -55,7 +55,7 @@ def compare_past_decisions(
     if not matched:
         return None
     watched = [*original.extra, *matched, *(old for old, _ in feeders)]
-    before = replace(original, extra=watched, seeds_by_name=result.seeds_by_name).start()
+    before = replace(original, extra=watched).start()
     extra = [*map(_own, matched), *(new for _, new in feeders)]
     after = result.start(lambda part: part.open(seed_by_name=result.seeds_by_name, extra=extra, proto=pinned))
     runs, flipped = [], dict[Node, None]()

@@ -52,6 +52,8 @@ class Runner:
     """Inner values to return besides the outputs."""
     seeds_by_name: bool = True
     """If not, all random ops share one seed."""
+    expectations: Sequence[Adapter] = ()
+    """For the original: the adapters of a result that has other outputs, which they then make of the original's."""
 
     def as_written(self, part: Runnable) -> Session:
         return part.open(seed_by_name=self.seeds_by_name, extra=self.extra)
@@ -77,7 +79,12 @@ class Runner:
         run: Run = run_in_turn
         for adapter in reversed(self.adapters):
             run = partial(adapter.run, inner=run)
-        return run
+        return (lambda feed: self.expected(feed, run(feed))) if self.expectations else run
+
+    def expected(self, feed: Feed, values: Values) -> Values:
+        for adapter in self.expectations:
+            values = adapter.expected(feed, values)
+        return values
 
     def run(self, trials: Sequence[Trial], open_part: Open | None = None) -> list[Values]:
         run = self.start(open_part)

@@ -1,7 +1,7 @@
 """Holding results against the original."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -56,7 +56,8 @@ class Validator:
         self.obstacle: str | None = None
         """Why nothing can be compared, and what to send."""
         self.original_loads, self._transforms = False, transforms
-        self._gauges: dict[tuple[str, bool], Gauge] = {}
+        self._gauges: dict[Hashable, Gauge] = {}
+        self._trials: dict[Hashable, list[Trial]] = {}
         try:
             search = TrialSearch(original, model, options, self.outputs, self.cut_inputs, transforms)
         except RunFailed as error:
@@ -88,12 +89,20 @@ class Validator:
         """A cut model takes the original's inner values."""
         return replace(trial, feed=trial.feed | {name: trial.values[name] for name in self.cut_inputs})
 
-    @cached_property
-    def _trials_with_one_seed(self) -> list[Trial]:
-        return self._recorded(replace(self.original, seeds_by_name=False))
+    def original_for(self, result: Runner) -> Runner:
+        """The original, as it has to be run to be held against this result."""
+        expectations = [adapter for adapter in result.adapters if adapter.changes_outputs]
+        return replace(self.original, seeds_by_name=result.seeds_by_name, expectations=expectations)
 
     def trials_for(self, result: Runner) -> list[Trial]:
-        return self.trials if result.seeds_by_name else self._trials_with_one_seed
+        """With the values that this result should give."""
+        if (key := _kind(result)) not in self._trials:
+            original = self.original_for(result)
+            if not result.seeds_by_name or (original.expectations and original.feedback):
+                self._trials[key] = self._recorded(original)
+            else:
+                self._trials[key] = [replace(t, values=original.expected(t.feed, t.values)) for t in self.trials]
+        return self._trials[key]
 
     @cached_property
     def typical_feed(self) -> Feed:
@@ -172,7 +181,11 @@ class Validator:
             for part in result.parts if self.original_loads else ():
                 if complaint := part.load_complaint():
                     return Validation(status="failed", reason=f"the result {complaint}")
-            if is_delivered and self.original_loads and (complaint := self._deployment(None).complaint(result, [], [])):
+            if (
+                is_delivered
+                and self.original_loads
+                and (complaint := self._deployment(result, None).complaint(result, [], []))
+            ):
                 return Validation(status="failed", reason=complaint)
             return Validation(status="unverified", reason=self.obstacle)
         validation = self.compare(result, self.judge_for(contract), as_deployed=is_delivered)
@@ -196,7 +209,7 @@ class Validator:
         if reasons and self._is_erratic:
             return Validation(status="unverified", reason="two runs of the original on the same inputs differ")
         if as_deployed and judge.strict and not reasons:
-            complaint = self._deployment(judge).complaint(result, trials, gotten)
+            complaint = self._deployment(result, judge).complaint(result, trials, gotten)
             reasons += [complaint] if complaint else []
         if self.original.parts[0].noise_sources:
             notes.append("random ops were given the same noise in both models")
@@ -224,7 +237,7 @@ class Validator:
         return errors
 
     def _gauge(self, name: str, result: Runner) -> Gauge:
-        if (key := (name, result.seeds_by_name)) not in self._gauges:
+        if (key := (name, _kind(result))) not in self._gauges:
             value = next(endpoint.value for endpoint in self.target.graph.outputs if endpoint.name == name)
             self._gauges[key] = Gauge(name, value, [trial.values[name] for trial in self.trials_for(result)])
         return self._gauges[key]
@@ -243,7 +256,7 @@ class Validator:
         if len(result.parts) > 1 or result.feedback or any(has_many_differences(*pair) for pair in pairs):
             return None
         try:
-            explained = compare_past_decisions(self.model, self.original, result, trials, judge)
+            explained = compare_past_decisions(self.model, self.original_for(result), result, trials, judge)
         except RunFailed:
             return None
         if explained is None:
@@ -252,9 +265,9 @@ class Validator:
         notes += [f"a near-tie flips {node}, so the floats that feed it were compared instead" for node in flipped]
         return [self._comparisons(want, got, judge) for want, got in runs]
 
-    def _deployment(self, judge: Judge | None) -> Deployment:
+    def _deployment(self, result: Runner, judge: Judge | None) -> Deployment:
         has_decisions = any(is_decision(node) or node.bodies for graph in self.model.graphs() for node in graph.nodes)
-        return Deployment(self.original, None if self.original.parts[0].is_random else judge, has_decisions)
+        return Deployment(self.original_for(result), None if self.original.parts[0].is_random else judge, has_decisions)
 
     def _structural_complaint(self, parts: Sequence[Runnable], are_parts: bool, contract: Contract) -> str | None:
         for full_check in (True, False):  # the result is held to the strictest check that the original passes
@@ -269,3 +282,8 @@ class Validator:
     def _is_erratic(self) -> bool:
         judge, again = Judge(self.tolerances([self.model]), self.outputs), self.original.run(self.trials)
         return any(judge.mismatches(trial.values, values) for trial, values in zip(self.trials, again, strict=True))
+
+
+def _kind(result: Runner) -> Hashable:
+    """All results of one kind are held against the same values."""
+    return result.seeds_by_name, *(type(adapter) for adapter in result.adapters if adapter.changes_outputs)
