@@ -143,6 +143,11 @@ def test_integer_ops(op, code):
     check(model(QUANTIZED + code, x="float[N,2,H,4]"), op)
 
 
+def test_a_quantized_convolution_keeps_its_levels_under_the_optimizer_of_onnxruntime():
+    code = "QLinearConv(q, 0.02, z, u8(16, 16, 3, 3), np.abs(rand(16)) / 99, z, 0.3, z)"
+    check(model(QUANTIZED + code, x="float[N,16,32,32]"), "QLinearConv", validation="require")
+
+
 def test_integer_sums_beyond_the_digits_of_float32_stay_exact():
     code = "w = np.full((1, 999, 1), 253, 'u1'); ConvInteger(x, w), MatMulInteger(Transpose(x, perm=[0, 2, 1]), w)"
     feed = {"x": np.random.default_rng(0).integers(200, 256, (2, 999, 5), np.uint8)}
@@ -157,16 +162,19 @@ def test_integer_sums_beyond_the_digits_of_float32_stay_exact():
         (4, "u8(3, 2), None, rand(3)", 21, ""),
         (4, "u8(3, 2)", 21, ",DequantizeLinear"),
         (4, "rand(3, 3)", 21, ""),
-        (4, "u8(3, 2), np.int32(np.arange(48) % 3)", 21, ""),
+        (4, "None, np.int32(np.arange(40) % 3)", 21, ""),
         (8, "u8(3, 3)", 21, ""),
         (2, "", 17, ""),
     ],
 )
 def test_low_bit_weights(bits, rest, opset, avoid):
-    width = 48 if "%" in rest else 40
-    attributes = f"K={width}, N=3, bits={bits}, block_size=16"
+    attributes = f"K=40, N=3, bits={bits}, block_size=16"
     operands = ", ".join(filter(None, [f"x, u8(3, 3, {2 * bits}), rand(3, 3) / 50", rest, attributes]))
-    found = check(model(f"{BYTES}MS_MatMulNBits({operands})", opset, x=f"float[N,S,{width}]"), "MatMulNBits" + avoid, validation="require")
+    found = check(
+        model(f"{BYTES}MS_MatMulNBits({operands})", opset, x="float[N,S,40]"),
+        "MatMulNBits" + avoid,
+        validation="require",
+    )
     assert ("DequantizeLinear" in found) == (opset == 21 and not avoid and rest[:4] != "rand" and "%" not in rest)
 
 

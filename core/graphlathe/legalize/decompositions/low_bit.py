@@ -25,7 +25,7 @@ def dequantized_constant(node: Node, build: Decomposer) -> Replacement:
         if array.size == 1:
             return array.reshape(())
         if block:
-            return array.take(np.arange(x.shape[axis]) // block, axis)
+            return np.asarray(array.take(np.arange(x.shape[axis]) // block, axis))
         return array.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
 
     if node.input(2):
@@ -82,6 +82,7 @@ def product_with_blocked_weight(node: Node, build: Decomposer) -> Replacement:
 @decomposition("com.microsoft::MatMulNBits")
 def product_with_float_weight(node: Node, build: Decomposer) -> Replacement:
     (levels, scales, zeros), groups = _blocks_of(node), node.operand("g_idx")
+    require(not (groups and node.input(3)), "onnxruntime ignores its zero points when it has g_idx")
     owners = _array(groups)[: len(levels)] if groups else np.arange(len(levels)) // node.attr("block_size")
     weight = levels.astype(np.float32)
     weight -= zeros[owners]

@@ -60,7 +60,8 @@ def _requantized(total: Value, first: Value, second: Value, scale: Value, zero: 
     """`first` and `second` are the scales of the factors."""
     first, second, scale = (cast(value, dtypes.FLOAT, build) for value in (first, second, scale))
     ratio = build.op("Div", build.op("Mul", first, second), scale)
-    return _saturated(build.op("Mul", total, ratio), zero, type_of(zero), build)
+    whole = build.op("Round", total)  # or else a runtime folds the ratio into the weights, and misses a level at times
+    return _saturated(build.op("Mul", whole, ratio), zero, type_of(zero), build)
 
 
 @decomposition("ConvInteger")
