@@ -74,6 +74,7 @@ OBSTACLES = {
         (GQA + '>({t, t, t|h, h, h}, "", "", k32, k32)', "lacks it for float,"),
     ],
     "webgpu": [
+        ("y{, k|} = Dropout(x)", "has no such op"),
         ("y = Max({x, x|n, one})", "has no such op"),
         ("y = AveragePool<kernel_shape = [1, 1], ceil_mode = {1|0}>(x)", "ceil_mode"),
         ("y = MaxPool<kernel_shape = [1, 1], storage_order = {1|0}>(x)", "storage_order"),

@@ -51,7 +51,9 @@ class GpuProvider(Gpu):
         return super().lack_in_list(operator, dtype)
 
     def unlisted(self, node: Node) -> str | None:
-        """Shapes, indices and masks are small, and the CPU may compute them."""
+        """Shapes, indices and masks are small, and the CPU may compute them. onnxruntime removes plain copies."""
+        if node.op in ("Dropout", "Identity") and not (node.input(2) or any(node.outputs[1:])):
+            return None
         is_small = all(value.const or value.is_counted or value.dtype in _BOOKKEEPING for value in node.inputs if value)
         lack = None if node.inputs and is_small else super().unlisted(node)
         return lack and f"{lack}, so it would run on the CPU"

@@ -89,4 +89,5 @@ QUIRKS: dict[str, list[Quirk]] = {
     "STFT": [_NEEDS.constant("frame_step", "window")],
     "TensorScatter": [_NEEDS.ranks(4, of=2), _NEEDS.setting("axis", -2, 2)],
     "TopK": [_NEEDS.setting("sorted", 1), _too_many],
-} | {op: [_NEEDS.constant("axes")] for op in (*REDUCTION, "Squeeze", "Unsqueeze")}
+    **{op: [_NEEDS.constant("axes")] for op in (*REDUCTION, "Squeeze", "Unsqueeze")},
+}

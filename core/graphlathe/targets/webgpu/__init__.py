@@ -3,6 +3,7 @@
 from graphlathe.ir import Node
 from graphlathe.targets.conditions import Conditions
 from graphlathe.targets.gpu import GpuProvider
+from graphlathe.targets.listed import Quirk
 from graphlathe.targets.onnxruntime import OnnxRuntime
 
 _TITLE = "onnxruntime-web's WebGPU backend"
@@ -32,7 +33,7 @@ def _shrinks_by_corners(node: Node) -> str | None:
 
 
 _BOTH_WAYS = _NEEDS.setting("unidirectional", 0)
-_QUIRKS = {
+_QUIRKS: dict[str, list[Quirk]] = {
     "AveragePool": [_NEEDS.setting("ceil_mode", 0)],
     "MaxPool": [_NEEDS.setting("ceil_mode", 0), _NEEDS.setting("storage_order", 0)],
     "Resize": [_NEEDS.setting("antialias", 0), _shrinks_by_corners],
