@@ -1,75 +1,73 @@
 """A differential fuzzer for the rules: `python tests/fuzzer.py FIRST_SEED COUNT [PROCESSES]`.
 
-Each graph is optimized with validation off and compared in onnxruntime at several sizes. Where only exact rules fired,
-the bits must be equal. A failure is shrunk and printed as ONNX text.
+Each graph is optimized with random options and compared in onnxruntime at several sizes. Where only exact rules fired,
+the bits must be equal. A refusal is a fault unless the model bears out its reason. A failure is shrunk and printed as
+ONNX text.
 """
 
+import ctypes
+import gc
+import multiprocessing
 import signal
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
 
 import onnx
 
-from fuzzing.editing import copied, options_of
-from fuzzing.judge import fault_in, reference_for
+from fuzzing.case import case_of
+from fuzzing.drawing import DRAWS
+from fuzzing.editing import options_of
+from fuzzing.judge import fault_in, fault_of
 from fuzzing.mutations import random_model
-from fuzzing.reference import results_of
 from fuzzing.seeds import all_cases
 from fuzzing.shrinking import shrunk
 from graphlathe.pipeline import list_rules
 
-_BATCH = 250
+_BATCH = 1000
+"""Each batch pays for a new process, which imports the optimizer's late modules and starts onnxruntime's child."""
 _SECONDS_TO_MAKE, _SECONDS_TO_JUDGE = 10, 300
+_FORK = multiprocessing.get_context("fork")
+_is_judging = None
+"""Shared with the process that may die, to tell what it died of."""
 
 
-def judge(seed, proto):
-    """The fault, if any, and the rules that fired. A graph that was compared also counts as "graphs"."""
-    if not fault_in(proto, counts := Counter()):
+def judge(seed):
+    """The fault, if any, and counts of the rules that fired, the options that were drawn and the verdicts."""
+    _is_judging.value, counts = False, Counter()
+    signal.alarm(_SECONDS_TO_MAKE)  # which ends the process
+    case = case_of(proto := random_model(seed))
+    _is_judging.value = True
+    signal.alarm(_SECONDS_TO_JUDGE)
+    if not (case and (fault := fault_of(case, counts))):
         return [], counts
-    small = shrunk(proto)
+    small = shrunk(proto, fault)
     text = "\n".join(line[:400] for line in onnx.printer.to_text(small).splitlines()[2:])
     return [f"seed {seed}: {fault_in(small)} with {options_of(small)}\n{text}"], counts
 
 
-def runnable_model(seed):
-    """onnxruntime aborts on some originals, and that must happen here and not in the judge."""
-    proto = random_model(seed)
-    with suppress(Exception):
-        results_of(copied(proto), with_extremes=True)
-        if (reference := reference_for(proto)) is not proto:
-            results_of(reference, with_extremes=True)
-    return proto
-
-
-def within(seconds, function, *arguments):
-    signal.alarm(seconds)  # which ends the process
-    return function(*arguments)
-
-
 def fuzz(seeds):
     """In a process that may die. It is no fault of ours if onnxruntime crashes or hangs on the original."""
-    faults, total, rest = [], Counter(), iter(seeds)
-    with ProcessPoolExecutor(1) as pool:
-        for seed in rest:
-            proto = None
+    global _is_judging
+    _is_judging = _FORK.RawValue(ctypes.c_bool)
+    faults, total, rest = [], Counter(), list(seeds)[::-1]
+    while rest:
+        with ProcessPoolExecutor(1, _FORK, initializer=gc.freeze) as pool:
             try:
-                proto = pool.submit(within, _SECONDS_TO_MAKE, runnable_model, seed).result()
-                found, counts = pool.submit(within, _SECONDS_TO_JUDGE, judge, seed, proto).result()
+                while rest:
+                    found, counts = pool.submit(judge, seed := rest.pop()).result()
+                    faults += found
+                    total.update(counts)
             except BrokenProcessPool:
-                found, counts = fuzz(rest)
-                found += [f"seed {seed}: the process crashed or hung"] if proto else []
-            faults += found
-            total += counts
+                faults += [f"seed {seed}: the process crashed or hung"] * _is_judging.value
     return faults, total
 
 
 def main(first, count, processes=1):
     all_cases()  # once, for all processes
     total, failures, seeds = Counter(), 0, range(first, first + count)
-    with ProcessPoolExecutor(processes) as pool:
+    with ProcessPoolExecutor(processes, _FORK) as pool:
         for faults, counts in pool.map(fuzz, (seeds[k : k + _BATCH] for k in range(0, count, _BATCH))):
             total, failures = total + counts, failures + len(faults)
             print(*faults, sep="\n", end="\n" * bool(faults), flush=True)
@@ -78,6 +76,9 @@ def main(first, count, processes=1):
     fired = sum(count > 0 for count, _ in rules)
     print(f"{total['graphs']} graphs compared, {failures} faults. {fired} of {len(rules)} default rules fired.")
     print("The rarest:", ", ".join(f"{name} in {count}" for count, name in rules[:5]))
+    options = sorted((total[f"option {name}"], name) for name in DRAWS)
+    print(f"{total['refusals']} refusals were explained, and {total['budgets']} results were held to budgets.")
+    print("The rarest options:", ", ".join(f"{name} in {count}" for count, name in options[:5]))
     return failures > 0
 
 

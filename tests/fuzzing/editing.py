@@ -3,14 +3,25 @@
 import json
 
 import onnx
-from onnx import helper
+from onnx import TensorProto, helper, numpy_helper
 
 WITH_TUPLES = "is optimized with its values passed through tuples"
 """A doc string. onnxruntime cannot run tuples, so the model without them is the reference."""
+IN_BFLOAT16 = "is optimized with bfloat16 in place of float"
+"""A doc string too. onnxruntime has few kernels for that type, so such models run `widened`."""
 
 
 def copied(proto):
     return onnx.load_from_string(proto.SerializeToString())
+
+
+def as_text(proto):
+    """Without the options, and without the numbers of the weights, which are slow to print."""
+    result = copied(proto)
+    result.ClearField("metadata_props")
+    for tensor in result.graph.initializer:
+        tensor.ClearField("raw_data")
+    return onnx.printer.to_text(result)
 
 
 def set_options(proto, options):
@@ -24,6 +35,17 @@ def options_of(proto):
 
 def names(graph):
     return [name for node in graph.node for name in node.output if name]
+
+
+def graphs_in(graph):
+    """The graph or function itself, and all its bodies."""
+    yield graph
+    for body in (a.g for node in graph.node for a in node.attribute if a.HasField("g")):
+        yield from graphs_in(body)
+
+
+def nodes_in(proto):
+    return [node for outer in (proto.graph, *proto.functions) for graph in graphs_in(outer) for node in graph.node]
 
 
 def with_outputs(proto, outputs):
@@ -83,4 +105,42 @@ def through_tuples(proto):
             )
             earlier, node.input[0] = [node.input[0]], f"item{k}"
         result.graph.node.append(node)
+    return result
+
+
+def _retyped(proto, old, new):
+    """All but the Casts. Also returns the graphs and functions, in which those are."""
+    result = copied(proto)
+    graphs = [graph for outer in (result.graph, *result.functions) for graph in graphs_in(outer)]
+    attributes = [attribute for node in nodes_in(result) for attribute in node.attribute]
+    tensors = [*(a.t for a in attributes), *(t for graph in graphs for t in getattr(graph, "initializer", ()))]
+    for tensor in (tensor for tensor in tensors if tensor.data_type == old):
+        array = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(new))
+        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+    for info in (info for graph in graphs for info in (*graph.input, *graph.output, *graph.value_info)):
+        for kind in () if isinstance(info, str) else (info.type, info.type.sequence_type.elem_type):
+            if kind.tensor_type.elem_type == old:
+                kind.tensor_type.elem_type = new
+    return result, graphs
+
+
+def _target_of(node):
+    return next((attribute for attribute in node.attribute if attribute.name == "to"), onnx.AttributeProto())
+
+
+def in_bfloat16(proto):
+    result, _ = _retyped(proto, TensorProto.FLOAT, TensorProto.BFLOAT16)
+    for target in map(_target_of, nodes_in(result)):
+        target.i = TensorProto.BFLOAT16 if target.i == TensorProto.FLOAT else target.i
+    return result
+
+
+def widened(proto):
+    """With float in place of bfloat16. A Cast to bfloat16 still rounds."""
+    result, graphs = _retyped(proto, TensorProto.BFLOAT16, TensorProto.FLOAT)
+    for graph in graphs:
+        for index, node in reversed(list(enumerate(graph.node))):
+            if _target_of(node).i == TensorProto.BFLOAT16:
+                name, node.output[0] = node.output[0], f"{node.output[0]}~narrow"
+                graph.node.insert(index + 1, helper.make_node("Cast", node.output, [name], to=TensorProto.FLOAT))
     return result

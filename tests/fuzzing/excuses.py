@@ -36,11 +36,13 @@ def infinities_met(want, got):
     return (np.isnan(want) & np.isinf(got)) | (np.isinf(want) & np.isnan(got))
 
 
-def equal_by_the_reference(before, after, feed):
+def equal_by_the_reference(before, after, feed, given):
     """onnxruntime skips float16 roundings unless an op such as Identity stands between. ONNX's evaluator skips none."""
     try:
         with np.errstate(all="ignore"):
-            np.testing.assert_equal(*(ReferenceEvaluator(proto).run(None, feed) for proto in (before, after)))
+            np.testing.assert_equal(
+                ReferenceEvaluator(before).run(None, feed), ReferenceEvaluator(after).run(None, given)
+            )
     except Exception:
         return False
     return True

@@ -1,14 +1,18 @@
-"""Whether a model is optimized into one that computes the same."""
+"""Whether a model is optimized into one that computes the same, and is what its options ask for."""
 
 import functools
 import re
 from collections import Counter
 
+import ml_dtypes
 import numpy as np
 import onnx
+from onnx import helper
 
 import graphlathe
-from fuzzing.editing import WITH_TUPLES, options_of, through_tuples, with_outputs
+from fuzzing.budgets import broken_budget, has_budgets
+from fuzzing.case import case_of, cast, is_finite
+from fuzzing.editing import as_text, graphs_in, names, nodes_in
 from fuzzing.excuses import (
     breaks_an_assumption,
     differing,
@@ -17,76 +21,116 @@ from fuzzing.excuses import (
     infinities_met,
     tolerance_for_exact_rules,
 )
-from fuzzing.noise import distance, spreads
-from fuzzing.reference import results_of, run_all
+from fuzzing.noise import BFLOAT16_NOISE, FLOAT_NOISE, HALF_NOISE, distance, shaker
+from fuzzing.reference import run_all
+from fuzzing.refusals import is_explained
 from graphlathe.pipeline import list_rules
-from graphs import fired, optimize
+from graphs import fired
 
-ROUNDING, HALF = 2e-5, 5e-3
+ROUNDING, HALF, BRAIN_FLOAT = 2e-5, 5e-3, 2e-2
+_NOISE = {HALF: HALF_NOISE, BRAIN_FLOAT: BFLOAT16_NOISE}
 _NOISE_FACTOR = 6
+_catalogue = {}
 
 
-def reference_for(proto):
-    """The model itself or, for a cut, the model with the values at the cut as its outputs."""
-    options = options_of(proto)
-    borders = [name for name in options.get("inputs", ()) if all(name != info.name for info in proto.graph.input)]
-    return with_outputs(proto, [*options["outputs"], *borders]) if "outputs" in options else proto
+def _rules_in(report):
+    """Listing the rules is slow, so that happens only when a new name fires, as one that a test has planted."""
+    if not fired(report) <= _catalogue.keys():
+        _catalogue.update(dict.fromkeys(fired(report)) | {info.name: info for info in list_rules()})
+    return {name: _catalogue[name] for name in fired(report) if _catalogue[name]}
 
 
-def fault_in(proto, counts=None):
-    """What is wrong with the optimized model, or None."""
-    options, reference = options_of(proto), reference_for(proto)
+def fault_in(proto):
+    """What is wrong with the optimized model, or with the refusal to make one, or None."""
+    return (case := case_of(proto)) and fault_of(case, Counter())
+
+
+def fault_of(case, counts):
+    counts.update(f"option {name}" for name, value in case.options.items() if value not in ("off", "auto"))
     try:
-        runs = results_of(reference, with_extremes=True)
-        if reference is not proto:
-            results_of(proto)
-        if b"Dropout" in proto.SerializeToString():  # it may have become random
-            np.testing.assert_equal(runs, results_of(reference, with_extremes=True))
-    except Exception:
-        return None
-    try:
-        if proto.doc_string == WITH_TUPLES:
-            after, report = optimize(through_tuples(proto), effects="lower")
-        else:  # float16 promises only the ranges that it has seen
-            samples = [feed for feed, _ in runs if _is_finite(feed)] if "precision" in options else []
-            after, report = optimize(proto, samples=samples, **options)
-        if {node.domain for node in after.graph.node} - {node.domain for node in proto.graph.node} - {"", "local"}:
-            return "the default target has made an op that is not standard"
-        onnx.checker.check_model(after, full_check=_passes_full_check(proto))
-        rules = fired(report) & {info.name for info in list_rules()}
-        tolerance = tolerance_for(proto, rules, options)
-        runs = [run for run in runs if _is_promised(run[0] | _feed_of(after, reference, *run), rules, tolerance)]
-        feeds = [_feed_of(after, reference, *run) for run in runs]
-        gotten = run_all(after, feeds)
-    except (graphlathe.InvalidOption, graphlathe.ValidationFailed) as refusal:
-        return None if options.keys() & {"opset", "outputs", "precision"} else f"refused: {refusal}"
+        try:
+            after, report = case.optimized()
+        except graphlathe.GraphlatheError as refusal:
+            if not is_explained(case, refusal):
+                return f"refused: {refusal}"
+            counts["refusals"] += 1
+            return None
+        rules = _rules_in(report)
+        counts.update({"graphs", *rules})
+        onnx.checker.check_model(after, full_check=_passes_full_check(case.source) and not case.state)
+        if ignored := next(_ignored_options(case, after, rules), None):
+            return f"{ignored} is not honoured"
+        if has_budgets(case.options):
+            counts["budgets"] += 1
+            return broken_budget(case, case.runnable(after), report)
+        return _difference(case, case.runnable(after), rules)
     except Exception as error:
-        if "opset" in options and re.search(r"Could not find an implementation for Random\w+\(22\)", str(error)):
+        if "opset" in case.options and re.search(r"not find an implementation for Random\w+\(22\)", str(error)):
             return None  # valid ONNX, which only validation refuses
         return f"{type(error).__name__}: {str(error)[:200]}"
-    (Counter() if counts is None else counts).update({"graphs", *rules})
-    for index, ((feed, wanted), given, results) in enumerate(zip(runs, feeds, gotten, strict=True)):
-        noise = functools.cache(functools.partial(spreads, reference, feed, wanted, tolerance == HALF))
-        for position, (want, got) in enumerate(zip(wanted, results, strict=False)):
-            if want.shape != got.shape and want.size == got.size == 0 and had_a_wrong_size(proto, after):
+
+
+def _ignored_options(case, after, rules):
+    options, graph, nodes = case.options, after.graph, nodes_in(after)
+    types = {i.name: i.type.tensor_type.elem_type for i in (*graph.input, *graph.output)}
+    domains = {"", "local", *(node.domain for node in nodes_in(case.source))} - {"ai.graphlathe"}
+    domains |= {"com.microsoft"} if options.get("target") == "onnxruntime" else set()
+    domains |= {"ai.graphlathe.kernel"} if "kernels" in options else set()
+    domains |= {"ai.graphlathe"} if case.state and options.get("effects") != "lower" else set()
+    values = {*names(graph), *types, *(tensor.name for tensor in graph.initializer)}
+    is_honoured = {
+        "the set of domains": {node.domain for node in nodes} <= domains,
+        "avoid": not any(node.op_type in options.get("avoid", ()) for node in nodes),
+        "opset": all(options.get("opset", o.version) == o.version for o in after.opset_import if not o.domain),
+        "exact": "exact" not in options or all(rule.exact for rule in rules.values()),
+        "skip": not any(rule.family in options.get("skip", ()) for rule in rules.values()),
+        "keep": values.issuperset(options.get("keep", ())),
+        "rename": types.keys() >= set(case.new_names.values()),
+        "io_types": all(
+            types.get(case.new_names.get(name, name)) == helper.np_dtype_to_tensor_dtype(dtype)
+            for name, dtype in case.new_types.items()
+        ),
+        "a sample that does not fit io_types": not any(map(case.misfits, case.samples)),
+        "int8": options.get("precision") != "int8" or _has_small_integers(after),
+    }
+    return (name for name, holds in is_honoured.items() if not holds)
+
+
+def _has_small_integers(proto):
+    tensors = (tensor for graph in graphs_in(proto.graph) for tensor in graph.initializer)
+    return any(tensor.data_type in (onnx.TensorProto.INT8, onnx.TensorProto.UINT8) for tensor in tensors)
+
+
+def _difference(case, after, rules):
+    if [info.name for info in after.graph.output] != [case.new_names.get(name, name) for name in case.outputs]:
+        return "the outputs have other names"
+    tolerance = tolerance_for(case, rules)
+    noise = functools.cache(lambda: shaker(case.reference, _NOISE.get(tolerance, FLOAT_NOISE)))
+    for index, (feed, wanted, given, results) in enumerate(_runs(case, after, rules, tolerance)):
+        spreads = functools.cache(lambda feed=feed, wanted=wanted: noise()(feed, wanted))
+        for position, (name, want, got) in enumerate(zip(case.outputs, wanted, results, strict=False)):
+            if want.shape != got.shape and want.size == got.size == 0 and had_a_wrong_size(case.source, after):
                 continue
-            is_right = _agrees(want, got, tolerance, lambda noise=noise, position=position: noise()[position])
-            is_right = is_right or (tolerance == HALF and equal_by_the_reference(reference, after, feed))
-            if not (is_right or (tolerance >= ROUNDING and breaks_an_assumption(after, rules, given))):
+            dtype = case.new_types.get(name, want.dtype)
+            is_right = _agrees(want, got, dtype, tolerance, lambda spreads=spreads, at=position: spreads()[at])
+            is_right = is_right or (tolerance == HALF and equal_by_the_reference(case.reference, after, feed, given))
+            if not (is_right or (tolerance >= ROUNDING and breaks_an_assumption(after, rules.keys(), given))):
                 return f"output {position} differs in run {index}"
     return None
 
 
-def _feed_of(after, reference, feed, results):
-    """A cut model also takes the values that the reference has at the cut."""
-    known = feed | {info.name: array for info, array in zip(reference.graph.output, results, strict=True)}
-    return {info.name: known[info.name] for info in after.graph.input if info.name in known}
+def _runs(case, after, rules, tolerance):
+    """Each run that the result must match: the original's feed and results, and its own."""
+    runs = [(feed, wanted, case.feed_of(after, feed | case.named(wanted))) for feed, wanted in case.runs]
+    runs = [run for run in runs if _is_promised([*run[0].values(), *run[2].values()], rules, tolerance)]
+    return [(*run, results) for run, results in zip(runs, run_all(after, [run[2] for run in runs]), strict=True)]
 
 
 def _passes_full_check(proto):
     """onnxruntime also runs some models that the checker refuses."""
     # The checker and onnxruntime give such a split different ranks, which shows once the checker knows a shape.
-    if re.search(r"SplitToSequence <[^>]*keepdims: int = 0[^>]*> \([^),]+,", onnx.printer.to_text(proto)):
+    splits = (node for node in nodes_in(proto) if node.op_type == "SplitToSequence" and len(node.input) > 1)
+    if any(attribute.name == "keepdims" and not attribute.i for node in splits for attribute in node.attribute):
         return False
     try:
         onnx.checker.check_model(proto, full_check=True)
@@ -95,17 +139,15 @@ def _passes_full_check(proto):
     return True
 
 
-def _is_promised(feed, rules, tolerance):
-    if "fuse_attention" in rules and not all(array.size for array in feed.values()):
+def _is_promised(arrays, rules, tolerance):
+    if "fuse_attention" in rules and not all(array.size for array in arrays):
         return False  # the one exception to law 7
-    return tolerance < ROUNDING or _is_finite(feed)
+    return tolerance < ROUNDING or is_finite(dict(enumerate(arrays)))
 
 
-def _is_finite(feed):
-    return all(np.isfinite(array).all() for array in feed.values() if array.dtype.kind == "f")
-
-
-def _agrees(want, got, tolerance, spread):
+def _agrees(want, got, dtype, tolerance, spread):
+    """`dtype` is the type that the output should have now."""
+    is_retyped, want = dtype != want.dtype, cast(want, dtype)
     if want.dtype != got.dtype:
         return False
     if want.shape != got.shape:
@@ -115,18 +157,22 @@ def _agrees(want, got, tolerance, spread):
         wrong &= ~infinities_met(want, got)
     if tolerance == HALF and want.dtype.kind == "f":  # float16 has few digits left below 6e-5
         wrong &= distance(want, got) > 1e-4
+    if tolerance and is_retyped and want.dtype.kind == "f":  # a last bit may tip the rounding to the new type
+        wrong &= differing(want, got, float(ml_dtypes.finfo(dtype).eps))
     if not wrong.any() or tolerance < 1e-14:
         return not wrong.any()
     return bool((distance(want, got) <= _NOISE_FACTOR * spread())[wrong].all())
 
 
-def tolerance_for(proto, rules, options):
+def tolerance_for(case, rules):
     """As a share of each element's size, or 0 for equal bits."""
-    text = onnx.printer.to_text(proto)
+    if case.is_bfloat16:  # a folded constant is rounded, but the widened original rounds nothing
+        return BRAIN_FLOAT
+    text, options = as_text(case.plain), case.options
     # onnxruntime skips some float16 roundings, depending on what stands between two ops.
-    if "float16" in text or b"to\x18\n" in proto.SerializeToString() or options.get("precision") == "fp16":
+    if "float16" in text or b"to\x18\n" in case.plain.SerializeToString() or options.get("precision") == "fp16":
         return HALF
-    if not rules <= {info.name for info in list_rules() if info.exact}:
+    # Another version of an op has another kernel, and so has a decomposition.
+    if not all(rule.exact for rule in rules.values()) or options.keys() & {"opset", "avoid"}:
         return ROUNDING
-    # Another version of an op has another kernel.
-    return ROUNDING if "opset" in options else tolerance_for_exact_rules(text)
+    return tolerance_for_exact_rules(text)

@@ -1,13 +1,17 @@
 """Random graphs: a rule's own test case, chained to another, bent into a near miss, retyped or put in a body."""
 
+import functools
 import random
+from contextlib import suppress
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from fuzzing.editing import WITH_TUPLES, copied, names, set_options
-from fuzzing.reference import results_of
+from fuzzing.drawing import random_options
+from fuzzing.editing import IN_BFLOAT16, WITH_TUPLES, copied, in_bfloat16, names, set_options
+from fuzzing.networks import random_network
+from fuzzing.reference import first_run
 from fuzzing.seeds import FIRST_OPEN_SEED, pick, pool
 
 SWAPS = [
@@ -19,16 +23,20 @@ SWAPS = [
 SWAPS = {op: group.split() for group in SWAPS for op in group.split()}
 
 
-def chain(proto, rng):
-    def kind(info):
-        return info.type.tensor_type.elem_type, len(info.type.tensor_type.shape.dim)
+def _kind(proto, info):
+    opsets = tuple((entry.domain, entry.version) for entry in proto.opset_import)
+    return opsets, info.type.tensor_type.elem_type, len(info.type.tensor_type.shape.dim)
 
+
+@functools.cache
+def cases_that_take(kind, is_frozen):
+    cases = pool(is_frozen=is_frozen).items()
+    return {key: m for key, m in cases if m.graph.input and _kind(m, m.graph.input[0]) == kind}
+
+
+def chain(proto, rng):
     output = proto.graph.output[0]
-    others = {
-        key: m
-        for key, m in pool(is_frozen=rng.is_frozen).items()
-        if m.opset_import == proto.opset_import and m.graph.input and kind(m.graph.input[0]) == kind(output)
-    }
+    others = cases_that_take(_kind(proto, output), rng.is_frozen)
     other = onnx.compose.add_prefix_graph(pick(others, rng).graph, f"p{len(proto.graph.node)}_")
     proto.graph.node.extend([helper.make_node("Identity", [output.name], [other.input[0].name]), *other.node])
     proto.graph.initializer.extend(other.initializer)
@@ -159,23 +167,44 @@ def make_tiny(proto, rng):
     _append(proto, "Mul", 1e-5)
 
 
+def end_in_layer(proto, rng):
+    """Its weight is large enough for int8. After many or narrow rows its result would be huge."""
+    output = first_run(copied(proto))[1][0]
+    shape = output.shape[-1], -(-1024 // output.shape[-1])
+    if output.size // shape[0] * shape[1] <= 4096:
+        _append(proto, "MatMul", np.random.default_rng(rng.randrange(99)).standard_normal(shape))
+
+
+def add_state(proto, rng):
+    graph, output = proto.graph, proto.graph.output[0]
+    graph.input.append(helper.make_tensor_value_info("past", output.type.tensor_type.elem_type, [1]))
+    graph.node.append(helper.make_node(rng.choice(["Add", "Mul"]), [output.name, "past"], ["with_past"]))
+    graph.node.append(helper.make_node(rng.choice(["Neg", "Tanh", "Sigmoid"]), ["past"], ["present"]))
+    output.name = "with_past"
+    graph.output.add(name="present")
+
+
+def expose_weight(proto, rng):
+    tensor = rng.choice([tensor for tensor in proto.graph.initializer if tensor.data_type == TensorProto.FLOAT])
+    proto.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+
+
+def put_in_function(proto, rng):
+    node = rng.choice([node for node in proto.graph.node if not any(a.HasField("g") for a in node.attribute)])
+    inputs, name = list(dict.fromkeys(filter(None, node.input))), f"F{len(proto.functions)}"
+    proto.functions.append(helper.make_function("local", name, inputs, node.output, [node], proto.opset_import))
+    node.CopyFrom(helper.make_node(name, inputs, list(node.output), domain="local"))
+    if len(proto.functions) == 1:
+        proto.opset_import.add(domain="local", version=1)
+
+
 MUTATIONS = [*[chain, change_constant] * 3, *[change_attribute, change_op, rewire] * 2]
 MUTATIONS += [share, change_dim, change_dim, change_dtype, change_opset, change_opset, put_in_body]
 MUTATIONS += [misdeclare_body, end_in_step, end_in_step, start_from_integers, make_tiny]
-
-
-def random_options(proto, rng):
-    kind, values = rng.randrange(20), names(proto.graph)
-    if kind < 4:
-        return {"exact": True}
-    if kind < 7:
-        return {"opset": rng.choice([9, 11, 12, 13, 14, 17, 18, 20, 21, 23])}
-    if kind == 7:
-        return {"precision": rng.choice(["fp16", "fp16", "fp32"]), "validation": "auto"}
-    if kind < 10 and len(values) > 1:
-        border, result = (values[index] for index in sorted(rng.sample(range(len(values)), 2)))
-        return {"outputs": [result]} | ({"inputs": [*(i.name for i in proto.graph.input), border]} if kind == 9 else {})
-    return {}
+FOR_OPTIONS = [end_in_layer, add_state, expose_weight, put_in_function]
+"""They give some options something to work on. Frozen seeds do without them."""
+FOR_NETWORKS = [change_constant, change_op, change_opset, share, put_in_body, expose_weight, put_in_function]
+"""None of them draws on the rule cases, so a network's seed keeps its graph too."""
 
 
 class Dice(random.Random):
@@ -184,20 +213,38 @@ class Dice(random.Random):
         self.is_frozen = seed < FIRST_OPEN_SEED
 
 
-def random_model(seed):
-    rng = Dice(seed)
-    proto = copied(pick(pool(is_frozen=rng.is_frozen, is_large=seed % 100 == 99), rng))  # large ones are slow
-    for _ in range(rng.randint(1, 6)):
+def is_network(seed):
+    return seed >= FIRST_OPEN_SEED and seed % 20 == 3
+
+
+def _mutated(proto, mutations, count, rng):
+    for _ in range(count):
         mutant = copied(proto)
-        try:
-            with np.errstate(all="ignore"):
-                rng.choice(MUTATIONS)(mutant, rng)
-            results_of(mutant)
-        except Exception:  # the mutation does not fit this model
-            continue
-        proto = mutant
+        with suppress(Exception), np.errstate(all="ignore"):  # the mutation may not fit this model
+            rng.choice(mutations)(mutant, rng)
+            first_run(mutant)
+            proto = mutant
+    return proto
+
+
+def random_graph(seed):
+    rng = Dice(seed)
+    if is_network(seed):
+        return _mutated(random_network(rng), FOR_NETWORKS, rng.randrange(2), rng)
+    proto = copied(pick(pool(is_frozen=rng.is_frozen, is_large=seed % 100 == 99), rng))  # large ones are slow
+    proto = _mutated(proto, MUTATIONS, rng.randint(1, 6), rng)
+    return proto if rng.is_frozen else _mutated(proto, FOR_OPTIONS, rng.choice([0, 0, 0, 0, 1, 2]), rng)
+
+
+def random_model(seed):
+    """A graph with its options."""
+    proto = random_graph(seed)
     if seed % 25 == 7:
         proto.doc_string = WITH_TUPLES
-    else:
-        set_options(proto, random_options(proto, rng))
+        return proto
+    if seed >= FIRST_OPEN_SEED and seed % 20 == 11:
+        with suppress(onnx.checker.ValidationError, onnx.shape_inference.InferenceError):  # an op may lack the type
+            onnx.checker.check_model(in_bfloat16(proto), full_check=True)
+            proto.doc_string = IN_BFLOAT16
+    set_options(proto, random_options(proto, seed))
     return proto

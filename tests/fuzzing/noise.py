@@ -4,15 +4,18 @@ The model is run many times with every operand of every node off by a few units 
 element moves far, and so is excused. Its neighbours are not.
 """
 
+import functools
 import itertools
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, inliner
 
+from fuzzing.editing import nodes_in
 from fuzzing.reference import run
 from graphs import session
 
+FLOAT_NOISE, HALF_NOISE, BFLOAT16_NOISE = 5e-7, 2e-3, 8e-3
 _RUNS, _PHASES = 24, 97
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _ONLY_FIRST_OPERAND = {"Clip", "Dropout", "Loop", "OneHot", "Pad", "Pow", "Resize", "Scan", "Upsample"}
@@ -60,21 +63,27 @@ def _shake(graph, types, spares_steps, ids):
     graph.node.extend(nodes)
 
 
-def spreads(proto, feed, wanted, is_half):
-    """For each output, the most that each element moved. Infinite where it changed its kind or the shape changed."""
-    shaken = onnx.shape_inference.infer_shapes(proto)
-    _shake(shaken.graph, {}, not is_half, itertools.count())
-    numbers = {"~tiny": 1e-30, "~huge": 1e30, "~mix": 1000, "~one": 1, "~share": 2e-3 if is_half else 5e-7}
-    phases, random = [f"~phase{index}" for index in range(_PHASES)], np.random.default_rng(0)
+def shaker(proto, share):
+    """A function like `_spreads` of a feed and its results. Operands are off by up to this share of their size."""
+    shaken = onnx.shape_inference.infer_shapes(inliner.inline_local_functions(proto) if proto.functions else proto)
+    _shake(shaken.graph, {}, share == FLOAT_NOISE, itertools.count())
+    numbers = {"~tiny": 1e-30, "~huge": 1e30, "~mix": 1000, "~one": 1, "~share": share}
+    random, phases = np.random.default_rng(0), [f"~phase{index}" for index in range(_PHASES)]
+    read = {name for node in nodes_in(shaken) for name in node.input}
     shaken.graph.input.extend(
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, []) for name in (*numbers, *phases)
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, []) for name in (*numbers, *phases) if name in read
     )
-    runner, moved = session(shaken), [np.zeros(want.shape) for want in wanted]
-    for _ in range(_RUNS):
-        numbers |= zip(phases, random.uniform(0, 2 * np.pi, _PHASES), strict=True)
-        feed = feed | {name: np.array(number, np.float32) for name, number in numbers.items()}
+    draws = [numbers | dict(zip(phases, random.uniform(0, 2 * np.pi, _PHASES), strict=True)) for _ in range(_RUNS)]
+    draws = [{name: np.array(number, np.float32) for name, number in draw.items() if name in read} for draw in draws]
+    return functools.partial(_spreads, session(shaken), draws, 5 * (b"Loop" in proto.SerializeToString()))
+
+
+def _spreads(runner, draws, seconds, feed, wanted):
+    """For each output, the most that each element moved. Infinite where it changed its kind or the shape changed."""
+    moved = [np.zeros(want.shape) for want in wanted]
+    for draw in draws:
         try:
-            results = run(runner, feed, 5 * (b"Loop" in proto.SerializeToString()))
+            results = run(runner, feed | draw, seconds)
         except Exception:  # a decision flipped, and led to an index out of range or the like
             return [spread + np.inf for spread in moved]
         for index, (want, got) in enumerate(zip(wanted, results, strict=True)):

@@ -1,13 +1,27 @@
 """Making a failing model as small as it gets."""
 
-from fuzzing.editing import copied, names, out_of_bodies, with_outputs, without_dead_code
+import re
+
+from fuzzing.editing import copied, names, options_of, out_of_bodies, set_options, with_outputs, without_dead_code
 from fuzzing.judge import fault_in
 
 
-def shrunk(proto):
+def shrunk(proto, fault):
+    """The fault must stay of its kind, since a smaller model may lack a value that an option names."""
+    for name in sorted(options_of(proto).keys() - {"validation"}):
+        set_options(candidate := copied(proto), {key: v for key, v in options_of(proto).items() if key != name})
+        proto = candidate if _kind(fault_in(candidate)) == _kind(fault) else proto
+    return _with_fewer_nodes(proto, _kind(fault))
+
+
+def _kind(fault):
+    return fault and re.sub(r"'[^']*'|\d+", "", fault).split()[:6]
+
+
+def _with_fewer_nodes(proto, kind):
     for candidate in map(without_dead_code, _simpler(proto)):
-        if _size(candidate) < _size(proto) and fault_in(candidate):
-            return shrunk(candidate)
+        if _size(candidate) < _size(proto) and _kind(fault_in(candidate)) == kind:
+            return _with_fewer_nodes(candidate, kind)
     return proto
 
 

@@ -1,0 +1,231 @@
+"""Random options that fit a model. Each option is in `DRAWS`, or in `NOT_DRAWN` with the reason."""
+
+import functools
+import math
+import random
+from contextlib import suppress
+
+from onnx import TensorProto
+
+from fuzzing.editing import IN_BFLOAT16, copied, names, nodes_in
+from fuzzing.reference import first_run
+from graphlathe import InvalidOption, Options
+
+NOT_DRAWN = dict.fromkeys(("measure", "tune", "threads"), "timing takes two seconds a graph")
+_FAMILIES = ["affine", "cleanup", "composites", "elementwise", "movement", "no-ops", "shapes", "siblings"]
+_OPT_IN = ["unroll_loops", "fuse_group_normalization", "merge_projection_pairs", "tuning"]
+_FUSED = ["Gelu", "Gemm", "LayerNormalization", "Softmax", "Split", "Expand", "Cast", "Identity", "Reshape"]
+_NEW_TYPES = {"f": ["float16", "float16", "bfloat16", "float", "double"], "i": ["int32", "int32", "int8", "uint8"]}
+
+
+class _Draw:
+    """A model, and the options that it has got so far."""
+
+    def __init__(self, proto, seed):
+        self.proto, self.graph, self.rng, self.options = proto, proto.graph, random.Random(f"options {seed}"), {}
+        self.defaults = {tensor.name for tensor in self.graph.initializer} & {info.name for info in self.graph.input}
+        self.has_layer = any(
+            tensor.data_type == TensorProto.FLOAT and len(tensor.dims) > 1 and math.prod(tensor.dims) >= 1024
+            for tensor in self.graph.initializer
+        )
+
+    @functools.cached_property
+    def arrays(self):
+        """The inputs and outputs of one run."""
+        try:
+            feed, results = first_run(copied(self.proto))
+        except Exception:
+            return {}
+        return feed | {info.name: array for info, array in zip(self.graph.output, results, strict=True)}
+
+    @property
+    def is_lossy(self):
+        return self.options.get("precision") in ("fp16", "int8")
+
+    @property
+    def inputs(self):
+        """Those that the result is sure to have."""
+        return [] if "inputs" in self.options else [info for info in self.graph.input if info.name not in self.defaults]
+
+    @property
+    def outputs(self):
+        handed_back = self.options.get("state", {}).values()
+        return self.options.get("outputs") or [info.name for info in self.graph.output if info.name not in handed_back]
+
+    def some(self, choices, most=2):
+        return self.rng.sample(choices, min(len(choices), self.rng.randint(1, most)))
+
+
+def _one_of(*values):
+    return lambda draw: draw.rng.choice(values)
+
+
+def _some_of(values):
+    return lambda draw: draw.some(values)
+
+
+def _unless_lossy(*values):
+    """A lossy result is judged on its samples, and by the default tolerances."""
+    return lambda draw: None if draw.is_lossy else draw.rng.choice(values)
+
+
+def _state(draw):
+    return {"past": "present"} if "present" in (info.name for info in draw.graph.output) else None
+
+
+def _precision(draw):
+    is_for_int8 = draw.has_layer and draw.graph.ByteSize() < 100_000  # larger ones are slow
+    return draw.rng.choices(["int8", "fp16", "fp32", None], [50, 15, 1, 34] if is_for_int8 else [0.3, 3.7, 2, 94])[0]
+
+
+def _effects(draw):
+    return "lower" if draw.rng.random() < (0.75 if "state" in draw.options else 0.02) else None
+
+
+def _outputs(draw):
+    values = names(draw.graph)
+    return [draw.rng.choice(values[1:])] if len(values) > 1 and "state" not in draw.options else None
+
+
+def _inputs(draw):
+    if "outputs" not in draw.options or draw.is_lossy:
+        return None
+    earlier = names(draw.graph)[: names(draw.graph).index(draw.options["outputs"][0])]
+    return [*(info.name for info in draw.graph.input), draw.rng.choice(earlier)]
+
+
+def _sizes(draw):
+    """A state's size must stay free, since a cache grows."""
+    inputs = [info for info in draw.inputs if info.name != "past" and info.name in draw.arrays]
+    return {info.name: (info.type.tensor_type.shape.dim, draw.arrays[info.name].shape) for info in inputs}
+
+
+def _input_shapes(draw):
+    return {name: list(shape) for name, (_, shape) in draw.some(list(_sizes(draw).items()))}
+
+
+def _dims(draw):
+    sizes = {dim.dim_param: size for pair in _sizes(draw).values() for dim, size in zip(*pair, strict=True)}
+    return dict(draw.some([pair for pair in sizes.items() if pair[0]]))
+
+
+def _ends(draw):
+    return [*(info.name for info in draw.inputs), *draw.outputs]
+
+
+def _rename(draw):
+    """Two names change places, or one takes the name of an inner value."""
+    old = draw.some(_ends(draw))
+    inner = [
+        name for name in names(draw.graph) if name not in (*_ends(draw), "present", *draw.options.get("inputs", ()))
+    ]
+    return dict(zip(old, old[::-1] if len(old) > 1 else [draw.rng.choice([*inner, "new name"])], strict=False))
+
+
+def _io_types(draw):
+    kinds = {name: draw.arrays[name].dtype.kind for name in _ends(draw) if name in draw.arrays}
+    chosen = draw.some([name for name, kind in kinds.items() if kind in _NEW_TYPES], 3)
+    return {name: draw.rng.choice(_NEW_TYPES[kinds[name]]) for name in chosen}
+
+
+def _keep(draw):
+    taken = {*draw.options.get("rename", {}).values(), *draw.options.get("rename", {}), "present"}
+    return None if "outputs" in draw.options else draw.some([name for name in names(draw.graph) if name not in taken])
+
+
+def _ops(draw):
+    return sorted({node.op_type for node in nodes_in(draw.proto) if node.domain != "local"})
+
+
+def _avoid(draw):
+    return draw.some(_ops(draw), 1) + draw.some(_FUSED, 1) * (draw.rng.random() < 0.3)
+
+
+def _max_error(draw):
+    return draw.rng.choice([0.003, 0.01, 0.02, 0.2]) if draw.is_lossy or draw.rng.random() < 0.02 else None
+
+
+def _metric(draw):
+    name, *others = draw.some(draw.outputs, 3)
+    if not (draw.is_lossy or draw.rng.random() < 0.02) or name not in draw.arrays:
+        return None
+    array, measures = draw.arrays[name], ["relative", "absolute", *["ignore"] * bool(others)]
+    if array.dtype.kind != "f":
+        measures = ["mismatch"]
+    elif array.ndim and array.shape[-1] > 1:
+        measures += ["cosine", "top1", "kl"]
+    measure = draw.rng.choice(measures)
+    budget = None if measure == "ignore" else draw.rng.choice([None, 0.001, 0.02, 0.3])
+    return [{"output": name, "measure": measure, "budget": budget}]
+
+
+def _test_shapes(draw):
+    return None if draw.is_lossy or not (sizes := _sizes(draw)) else [{n: list(s) for n, (_, s) in sizes.items()}]
+
+
+DRAWS = {
+    "state": (None, _state),
+    "effects": (None, _effects),
+    "precision": (None, _precision),
+    "keep_precision": (0.15, lambda draw: draw.some(_ops(draw), 1)),
+    "exact": (0.15, lambda draw: draw.options.get("precision") != "int8"),
+    "target": (0.1, lambda draw: None if "exact" in draw.options else "onnxruntime"),
+    "level": (0.04, _one_of(0, 0, 1, 1, 1, 1, -1, -2)),
+    "skip": (0.04, _some_of(_FAMILIES)),
+    "enable": (0.08, lambda draw: ["unroll_loops"] if "exact" in draw.options else draw.some(_OPT_IN, 4)),
+    "explain": (0.02, _some_of(["merge_transposes", "fuse_gelu", "fold_pad", "merge_reshapes"])),
+    "trace": (0.04, _one_of(True)),
+    "opset": (0.14, _one_of(9, 11, 12, 13, 14, 17, 18, 20, 21, 23)),
+    "avoid": (0.08, _avoid),
+    "outputs": (0.08, _outputs),
+    "inputs": (0.4, _inputs),
+    "max_error": (0.3, _max_error),
+    "metric": (0.3, _metric),
+    "input_shapes": (0.04, _input_shapes),
+    "dims": (0.05, _dims),
+    "trust_dim_names": (0.04, _one_of(False)),
+    "trust_value_info": (0.04, _one_of(True)),
+    "rename": (0.05, _rename),
+    "io_types": (0.08, _io_types),
+    "keep": (0.05, _keep),
+    "freeze_initializers": (0.4, lambda draw: bool(draw.defaults) and "inputs" not in draw.options),
+    "fold_limit": (0.04, _one_of(0, 4, 1 << 20)),
+    "functions": (0.4, lambda draw: "keep" if draw.proto.functions else None),
+    "kernels": (0.05, _one_of(True)),
+    "strip": (0.04, _one_of(True)),
+    "format": (0.05, _one_of("flat", "text")),
+    "external_data": (0.04, _one_of("always", "always", "never")),
+    "name": (0.02, _one_of("other name.onnx", "model.onnxtxt")),
+    "validation": (0.01, _one_of("require")),
+    "rtol": (0.004, _unless_lossy(0.01)),
+    "atol": (0.004, _unless_lossy(0.01)),
+    "runs": (0.004, _unless_lossy(1, 2)),
+    "seed": (0.004, _unless_lossy(1, 7)),
+    "test_shapes": (0.004, _test_shapes),
+}
+"""For each option its chance, or None if its function decides, and a function that gives a value if one fits.
+
+Later ones may look at earlier ones. Those that need validation are rare, since it doubles the time of a graph.
+"""
+
+
+def _go_together(options):
+    with suppress(InvalidOption):
+        return Options.parse(options)
+    return None
+
+
+def random_options(proto, seed):
+    """A third of the graphs get many options at once. Validation is off unless an option needs it."""
+    draw = _Draw(proto, seed)
+    eagerness = draw.rng.choice([0, 1, 2])
+    for name, (chance, value_for) in DRAWS.items():
+        if chance is None or draw.rng.random() < chance * eagerness:
+            value = value_for(draw)
+            is_default = value in (None, {}, [], Options.model_fields[name].default)
+            if not is_default and _go_together(draw.options | {name: value}):
+                draw.options[name] = value
+    # float16 promises only the ranges that validation has seen.
+    is_validated = draw.is_lossy or draw.rng.random() < (0.2 if proto.doc_string == IN_BFLOAT16 else 0.02)
+    is_off = not is_validated and _go_together({"validation": "off"} | draw.options)
+    return {"validation": "off" if is_off else "auto"} | draw.options

@@ -1,0 +1,264 @@
+"""Whether the model bears out a refusal. The message only says where to look."""
+
+import functools
+import math
+import re
+
+import numpy as np
+import onnx
+from onnx import TensorProto, defs, helper, inliner, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+
+from fuzzing.budgets import errors_of, has_budgets
+from fuzzing.editing import graphs_in, names, nodes_in, with_outputs
+from fuzzing.reference import run_all
+from graphlathe import GraphlatheError
+from graphs import session
+
+_CHECKS = {}
+_FOR_VALIDATION = ("max_error", "metric", "rtol", "atol", "runs", "seed", "test_shapes")
+_FOR_PRECISION = ("precision", "keep_precision", *_FOR_VALIDATION)
+_SMALLEST_LAYER = 1024
+_NEW_MEANINGS = {
+    "Dropout": [12],
+    "GroupNormalization": [21],
+    "If": [11],
+    "Resize": [11, 13],
+    "BatchNormalization": [14],
+}
+"""The opsets in which an op changed more than its schema shows."""
+_SPELLED = """Clip Gelu Gemm GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish InstanceNormalization
+    LayerNormalization LeakyRelu LogSoftmax LpNormalization Mean Mish Neg PRelu RMSNormalization Reciprocal ReduceL1
+    ReduceL2 Relu Sigmoid Softmax Softplus Sum"""
+"""The ops whose float form has a decomposition whatever its attributes and sizes."""
+_HARMLESS_IN_HALF = "Abs Add Concat Conv Gather Gemm Identity MatMul Neg Relu Reshape Sigmoid Sub Tanh Transpose"
+
+
+def is_explained(case, refusal, *, is_first=True):
+    found = ((check, re.search(pattern, str(refusal))) for pattern, check in _CHECKS.items())
+    try:
+        return any(check(case, *match.groups()) for check, match in found if match)
+    except GraphlatheError as other:  # the request has a second obstacle, which must be real then
+        return is_first and is_explained(case, other, is_first=False)
+
+
+def _explains(pattern):
+    return lambda check: _CHECKS.setdefault(pattern, check)
+
+
+def _unvalidated(case, *without):
+    level = abs(case.options.get("level", 2))
+    is_int8 = case.options.get("precision") == "int8"
+    without = (*without, "rename", "kernels", *(_FOR_PRECISION if is_int8 else _FOR_VALIDATION))
+    return case.optimized(without, validation="off", level=level)[0]
+
+
+def _typed_nodes(proto, op):
+    """Each node of the op with the types of its inputs, which are 0 where unknown, and whether all have ranks."""
+    typed = onnx.shape_inference.infer_shapes(inliner.inline_local_functions(proto) if proto.functions else proto)
+    graphs = list(graphs_in(typed.graph))
+    kinds = {i.name: i.type.tensor_type for g in graphs for i in (*g.input, *g.value_info, *g.output)}
+    types = {name: kind.elem_type for name, kind in kinds.items()}
+    types |= {tensor.name: tensor.data_type for graph in graphs for tensor in graph.initializer}
+    return [
+        (node, [types.get(n, 0) for n in node.input], all(kinds[n].HasField("shape") for n in node.input if n in kinds))
+        for node in nodes_in(typed)
+        if node.op_type == op
+    ]
+
+
+def _named_ops(listed):
+    return re.findall(r"(?:^|; )(\w+) nodes? '", listed)
+
+
+@_explains(r"no way to avoid (.*)")
+def _has_no_decomposition(case, listed):
+    """With a second op to avoid, or at an old opset, a decomposition may lack the ops that it is made of."""
+    plain, avoided = _unvalidated(case, "avoid"), case.options["avoid"]
+
+    def is_stuck(op):
+        # A rule may have taken the op's place before it was avoided, or another op's decomposition may make it.
+        nodes = _typed_nodes(plain, op) or _typed_nodes(case.source, op)
+        is_easy = op in _SPELLED.split() and len(avoided) == 1 and plain.opset_import[0].version >= 13
+        is_plain = all(types[0] == TensorProto.FLOAT and has_ranks for _, types, has_ranks in nodes)
+        return op in avoided and bool(nodes) and not (is_easy and is_plain)
+
+    return all(map(is_stuck, _named_ops(listed)))
+
+
+@_explains(r"Identity cannot be avoided: an output repeats")
+def _repeats_a_value(case):
+    plain = _unvalidated(case, "avoid")
+    outputs = {info.name for graph in graphs_in(plain.graph) for info in graph.output}
+    outputs.update(case.options.get("keep", ()), *(function.output for function in plain.functions))
+    return any(node.op_type == "Identity" and node.output[0] in outputs for node in nodes_in(plain))
+
+
+@functools.cache
+def _kernels():
+    return [kernel for kernel in get_all_opkernel_def() if kernel.provider == "CPUExecutionProvider"]
+
+
+def _does_not_fit(node, types, own, opset, must_run):
+    op = node.op_type
+    if not defs.has(op, opset) or (new := defs.get_schema(op, opset)).deprecated:
+        return True
+    if any(min(own, opset) < version <= max(own, opset) for version in _NEW_MEANINGS.get(op, ())):
+        return True
+    if len(node.input) > new.max_input or any(attribute.name not in new.attributes for attribute in node.attribute):
+        return True
+    kernels = [k for k in _kernels() if k.op_name == op and k.version_range[0] == new.since_version]
+    for index, dtype in enumerate(types):
+        formal, name = (
+            new.inputs[min(index, len(new.inputs) - 1)],
+            f"tensor({TensorProto.DataType.Name(dtype).lower()})",
+        )
+        has_kernel = any(name in kernel.type_constraints.get(formal.type_str, [name]) for kernel in kernels)
+        if dtype and (name not in formal.types or (must_run and not has_kernel)):
+            return True
+    return must_run and not kernels
+
+
+@_explains(r"opset (\d+) is out of reach for (.*)")
+def _is_missing_at_opset(case, opset, listed):
+    models = [case.source, _unvalidated(case, "opset", "avoid")]
+    own, must_run = case.source.opset_import[0].version, case.options["validation"] != "off"
+
+    def is_stuck(op):
+        nodes = (entry for proto in models for entry in _typed_nodes(proto, op))
+        is_avoided = op in case.options.get("avoid", ())
+        return any(is_avoided or _does_not_fit(node, types, own, int(opset), must_run) for node, types, _ in nodes)
+
+    return all(map(is_stuck, _named_ops(listed)))
+
+
+def _opset(case):
+    return case.options.get("opset", case.source.opset_import[0].version)
+
+
+@_explains(r"opset \d+ has no bfloat16")
+def _lacks_bfloat16(case):
+    return "bfloat16" in case.options["io_types"].values() and _opset(case) < 13
+
+
+@_explains(r"int8 needs opset 11")
+def _lacks_dynamic_quantization(case):
+    return not defs.has("DynamicQuantizeLinear", _opset(case))
+
+
+@_explains(r"int8 needs effects=lower")
+def _keeps_effects(case):
+    return bool(case.state) and case.options.get("effects") != "lower"
+
+
+@_explains(r"cannot cut at '(.*)': its (?:rank|dtype) is neither")
+def _has_no_known_rank(case, name):
+    graph = onnx.shape_inference.infer_shapes(case.source).graph
+    return not any(info.name == name and info.type.tensor_type.HasField("shape") for info in graph.value_info)
+
+
+@_explains(r"in the sample '.*', the input '(.*)' has the value (\S+), which")
+def _sample_does_not_fit(case, name, value):
+    return any(name in case.misfits({name: s[name][s[name] == float(value)]}) for s in case.samples)
+
+
+@_explains(r"the output '(.*)' can reach (-?\d+), which")
+def _bound_does_not_fit(case, name, bound):
+    return bool(case.misfits({name: np.array(int(bound))}))
+
+
+@_explains(r"metric: \w+ needs several numbers on the last axis of '(.*)'")
+def _has_no_rows(case, name):
+    return all(case.named(results)[name].shape[-1:] in ((), (1,)) for _, results in case.runs)
+
+
+def _may_change(case, node):
+    return node.op_type not in case.options.get("keep_precision", ())
+
+
+@_explains(r"int8 would convert nothing")
+def _has_no_layer(case):
+    graph = _unvalidated(case).graph
+    tensors = (tensor for tensor in graph.initializer if all(tensor.name != info.name for info in graph.input))
+    weights = {
+        t.name: t.dims for t in tensors if t.data_type == TensorProto.FLOAT and math.prod(t.dims) >= _SMALLEST_LAYER
+    }
+    kept = {name for node in graph.node if not _may_change(case, node) for name in node.input}
+
+    def is_layer(node):
+        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        if node.op_type == "Gather":
+            return len(weights.get(node.input[0], ())) == 2 and not attributes.get("axis") and node.input[0] not in kept
+        is_product = node.op_type in ("MatMul", "Gemm") and len(weights.get(node.input[1], ())) == 2
+        is_conv = node.op_type == "Conv" and node.input[1] in weights and len(node.input) == 2 and len(case.samples) > 1
+        return (is_product and not attributes.get("transA")) or is_conv
+
+    return not any(is_layer(node) and _may_change(case, node) for node in graph.node) or _leaves_range(case, 0, np.inf)
+
+
+def _leaves_range(case, least, most):
+    """Whether a constant or an inner value is not finite, or too large or as a whole too small."""
+    arrays = [numpy_helper.to_array(tensor) for tensor in case.plain.graph.initializer]
+    probe = with_outputs(case.plain, names(case.reference.graph))
+    runs = run_all(probe, [feed for feed, _ in case.runs if any(feed is sample for sample in case.samples)])
+    arrays += [array for results in (*runs, *map(dict.values, case.samples)) for array in results]
+    peaks = [float(np.abs(a).max(initial=0)) for a in arrays if isinstance(a, np.ndarray) and a.dtype.kind == "f"]
+    return any(peak and not least <= peak < most for peak in peaks)
+
+
+@_explains(r"fp16 would convert nothing")
+def _has_nothing_for_half(case):
+    """Any op that may be a hazard can keep its neighbours in float32 too, so only a harmless model must convert."""
+    plain = _unvalidated(case, *_FOR_PRECISION, "io_types")
+    nodes = nodes_in(plain)
+    if plain.functions or not all(
+        node.op_type in _HARMLESS_IN_HALF.split() and _may_change(case, node) for node in nodes
+    ):
+        return True
+    types = [types for op in {node.op_type for node in nodes} for _, types, _ in _typed_nodes(plain, op)]
+    return not any(TensorProto.FLOAT in each for each in types) or _leaves_range(case, 6.2e-5, 32752)
+
+
+def _is_near_a_budget(case, after):
+    """The validator also judges finer parts and the samples that it held out, so it may see a few times more."""
+    return any(error > budget / 4 for *_, error, budget in errors_of(case, case.runnable(after)))
+
+
+@_explains(r"no layer can be in int8 within")
+def _is_too_coarse_in_int8(case):
+    """Rounding moves the places of NaN and infinity, which is within no budget."""
+    if _leaves_range(case, 0, np.inf) or _overflows_an_output(case):
+        return True
+    return _is_near_a_budget(case, case.optimized(["metric"], max_error=1e9)[0])
+
+
+def _overflows_an_output(case):
+    return any(case.misfits(case.named(results)) for _, results in case.runs)
+
+
+@_explains(r"no part of this model works in fp16")
+def _is_too_coarse_in_half(case):
+    after = case.optimized(_FOR_VALIDATION, validation="off", level=abs(case.options.get("level", 2)))[0]
+    if has_budgets(case.options):
+        return _is_near_a_budget(case, after)
+    after = case.runnable(after)
+    gotten = run_all(after, [case.feed_of(after, feed) for feed, _ in case.runs])
+    pairs = (
+        pair for (_, wanted), got in zip(case.runs, gotten, strict=True) for pair in zip(wanted, got, strict=False)
+    )
+    return any(a.shape != b.shape or not np.allclose(b, a, rtol=5e-3, atol=0, equal_nan=True) for a, b in pairs)
+
+
+@_explains(r"the result is not verified")
+def _cannot_be_verified(case):
+    """An output overflows its new type, or the request needs a verdict and no run can give one."""
+    if _overflows_an_output(case):
+        return True
+    if case.options["validation"] != "require" and case.options.get("precision") != "int8":
+        return False
+    try:
+        session(case.source)
+    except Exception:
+        return True
+    results = [array for feed, results in case.runs if any(feed is s for s in case.samples) for array in results]
+    return not any((array == array).any() for array in results)
