@@ -106,7 +106,7 @@ def _as_deployed(proto):
     return onnxruntime.InferenceSession(proto.SerializeToString(), options)
 
 
-def errors_of(case, after):
+def errors_of(case, after, samples):
     """For each output that is judged: its name, its measure, its error on the samples and its budget."""
     options, original = case.options, session(case.reference)
     result = (_as_deployed if options.get("precision") == "int8" else session)(after)
@@ -115,8 +115,8 @@ def errors_of(case, after):
         values = dict(zip((o.name for o in after.graph.output), run(result, case.feed_of(after, feed), 0), strict=True))
         return {name: values[case.new_names.get(name, name)] for name in case.outputs}
 
-    wanted = [s for sample in case.samples for s in _steps(case, sample, lambda f: case.named(run(original, f, 0)))]
-    gotten = [step for sample in case.samples for step in _steps(case, sample, by_result)]
+    wanted = [s for sample in samples for s in _steps(case, sample, lambda f: case.named(run(original, f, 0)))]
+    gotten = [step for sample in samples for step in _steps(case, sample, by_result)]
     metrics = {entry["output"]: entry for entry in options.get("metric", ())}
     for name in (name for name in case.outputs if wanted and name not in case.state.values()):
         entry = metrics.get(name, {"measure": "relative" if wanted[0][name].dtype.kind == "f" else "mismatch"})
@@ -127,7 +127,7 @@ def errors_of(case, after):
 
 def broken_budget(case, after, report):
     """People act on the reported error too, so it must not flatter."""
-    for name, measure, error, budget in errors_of(case, after):
+    for name, measure, error, budget in errors_of(case, after, case.samples):
         if not error <= budget * _SLACK:
             return f"a budget is broken: {name!r} has a {measure} error of {error:.3g}, over {budget}"
         names = {name, case.new_names.get(name, name)}

@@ -178,7 +178,7 @@ def _may_change(case, node):
 
 @_explains(r"int8 would convert nothing")
 def _has_no_layer(case):
-    graph = _unvalidated(case).graph
+    graph = _unvalidated(case, "avoid").graph
     tensors = (tensor for tensor in graph.initializer if all(tensor.name != info.name for info in graph.input))
     weights = {
         t.name: t.dims for t in tensors if t.data_type == TensorProto.FLOAT and math.prod(t.dims) >= _SMALLEST_LAYER
@@ -209,7 +209,7 @@ def _leaves_range(case, least, most):
 @_explains(r"fp16 would convert nothing")
 def _has_nothing_for_half(case):
     """Any op that may be a hazard can keep its neighbours in float32 too, so only a harmless model must convert."""
-    plain = _unvalidated(case, *_FOR_PRECISION, "io_types")
+    plain = _unvalidated(case, *_FOR_PRECISION, "io_types", "avoid")
     nodes = nodes_in(plain)
     if plain.functions or not all(
         node.op_type in _HARMLESS_IN_HALF.split() and _may_change(case, node) for node in nodes
@@ -220,8 +220,10 @@ def _has_nothing_for_half(case):
 
 
 def _is_near_a_budget(case, after):
-    """The validator also judges finer parts and the samples that it held out, so it may see a few times more."""
-    return any(error > budget / 4 for *_, error, budget in errors_of(case, case.runnable(after)))
+    """The validator also judges the samples that it held out, and finer parts, which may be a few times as far off."""
+    after = case.runnable(after)
+    errors = (entry for sample in case.samples for entry in errors_of(case, after, [sample]))
+    return any(error > budget / 4 for *_, error, budget in errors)
 
 
 @_explains(r"no layer can be in int8 within")
