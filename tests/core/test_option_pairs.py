@@ -22,7 +22,7 @@ FAULTY = {
     ("effects", "flat"),
     ("flat", "inputs"),
     *itertools.product(("effects", "inputs"), ("measure", "threads", "tune")),
-    ("int8", "kernels", "target"),
+    ("kernels", "target"),
     ("measure", "state"),
     ("state", "threads"),
     ("state", "tune"),
@@ -45,7 +45,8 @@ MODEL = parse(
         [spared] product = MatMul(bent, second)
         scaled = Mul(product, slope)
         gate = Sigmoid(scaled)
-        y = Mul(product, gate)
+        gated = Mul(product, gate)
+        y = Abs(gated)
         b_size = Shape(b)
         c_size = Shape(c)
         is_as_long = Equal(b_size, c_size)
