@@ -18,17 +18,7 @@ import graphlathe
 from graphlathe import Options
 from graphs import fired, parse
 
-FAULTY = {
-    ("effects", "flat"),
-    ("flat", "inputs"),
-    *itertools.product(("effects", "inputs"), ("measure", "threads", "tune")),
-    ("kernels", "target"),
-    ("measure", "state"),
-    ("state", "threads"),
-    ("state", "tune"),
-}
-"""The settings, in alphabetical order, of which one is known to have no effect or to break the result."""
-REFUSED_BY_THE_JOB = {("exact", "target"), ("inputs", "state"), ("outputs", "state"), ("int8", "state")}
+REFUSED_BY_THE_JOB = {("exact", "target"), ("inputs", "state"), ("outputs", "state")}
 """`Options.parse` lets these pairs through. Any other that the job refuses is a fault."""
 
 MODEL = parse(
@@ -226,9 +216,6 @@ class Walk:
         pairs = [(a, b) for a, b in itertools.combinations(settings, 2) if a.option != b.option]
         self.apart = {key_of(*pair) for pair in pairs if is_refused_at_once(pair) or is_tried_alone(*pair)}
         self.open = {key_of(*pair) for pair in pairs if not (is_refused_at_once(pair) or is_unrelated(*pair))}
-        for key in sorted(FAULTY):
-            self._try_alone([setting for setting in settings if setting.name in key])
-            self.open.discard(key)
         for pair in self.rng.sample(pairs, len(pairs)):
             if key_of(*pair) in self.open - self.apart:
                 self._try_in_company(pair)
@@ -296,7 +283,6 @@ def test_each_option_has_a_setting():
 def test_each_pair_is_honoured_or_refused_or_unrelated(monkeypatch):
     monkeypatch.setattr("graphlathe.validation.timing._SECONDS", 0)  # or else each timing takes two seconds
     walk = Walk(SETTINGS)
-    assert {settings: fault for settings, fault in walk.faults.items() if settings not in FAULTY} == {}
-    assert FAULTY - walk.faults.keys() == set()
+    assert walk.faults == {}
     assert walk.refused - REFUSED_BY_THE_JOB == set()
     assert walk.false_witnesses == {}

@@ -23,6 +23,7 @@ from graphlathe.targets import target_named
 from graphlathe.transforms import TransformOptions
 from graphlathe.validation import samples
 from graphlathe.validation.runnable import Runnable
+from graphlathe.validation.runner import Runner
 from graphlathe.validation.validator import Validator
 
 
@@ -36,21 +37,42 @@ class Reference:
         self.effects = target.effects
         if self.effects:
             target = original.prepared(options, lowered=True)
-        self.transforms = target.transforms
+        self.transforms, self._target = target.transforms, target
         # A cut model gets the original's own values at the cut. If those cannot be had, the cut unoptimized stands in.
+        of_the_whole = None
         try:
             whole = original.prepared(uncut, lowered=True) if self.is_cut else target
-            runnable = self.runnable(original, whole)
-            self.validator = self._validator(runnable, whole.model, target.model, {} if self.is_cut else whole.feedback)
+            outputs = set() if options.inputs else {endpoint.name for endpoint in target.model.graph.outputs}
+            feedback = {state: output for state, output in whole.feedback.items() if output in outputs}
+            of_the_whole = self.validator = self._validator(
+                self.runnable(original, whole), whole.model, target.model, feedback
+            )
             if not (self.is_cut and self.validator.obstacle):
                 return
         except InvalidOption:
             if not self.is_cut:  # or else the samples and shapes may be meant for the cut's inputs
                 raise
-        self.validator = self._validator(self._runnable(target.model), target.model, target.model, {})
+        try:
+            self.validator = self._validator(self._runnable(target.model), target.model, target.model, {})
+        except InvalidOption:
+            if of_the_whole:  # they were meant for the whole, so its obstacle is the one to report
+                return
+            raise
         self.validator.notes.append(
             "the whole original was not run, so the reference is the same cut without optimization"
         )
+
+    def baseline(self) -> Runner:
+        """What a result is timed against. A model that is cut at its inputs races the same cut, not optimized."""
+        return Runner([self._runnable(self._target.model)]) if self.validator.cut_inputs else self.validator.original
+
+    def runner(self, paths: list[Path], contract: Contract) -> Runner:
+        """For a result in any format. A stateful one runs in its lowered form."""
+        paths = [as_onnx_file(path, self.scratch) for path in paths]
+        if self.effects and is_stateful(model := read_model(scan(paths[0]))):
+            lower(model)
+            paths = [self._written(model, self.scratch.new_file().name)]
+        return self.validator.runner(paths, contract)
 
     def _written(self, model: Model, name: str) -> Path:
         lay_out(model, name).write(self.scratch.folder)
@@ -86,12 +108,13 @@ class Reference:
                 complaint = str(error)
             if complaint:
                 return Validation(status="failed", reason=f"the order of side effects changed: {complaint}")
-            lower(model)
-            paths = [self._written(model, "lowered.onnx")]
-        validation = self.validator.check(self.validator.runner(paths, contract), contract, are_parts=are_parts)
-        if contract.loss and contract.loss.dtype == dtypes.FLOAT16 and validation.status == "passed":
+        runner, loss = self.runner(paths, contract), contract.loss
+        validation = self.validator.check(runner, contract, are_parts=are_parts)
+        if loss and loss.dtype == dtypes.FLOAT16 and loss.report.converted and validation.status == "passed":
             # onnxruntime's CPU provider computes float16 in float32, which would hide an overflow.
-            copies = [self._written(self._rounding_copy(path), f"rounding-{i}.onnx") for i, path in enumerate(paths)]
+            copies = [
+                self._written(self._rounding_copy(p.path), f"rounding-{i}.onnx") for i, p in enumerate(runner.parts)
+            ]
             validation = self.validator.check(
                 self.validator.runner(copies, contract),
                 contract,

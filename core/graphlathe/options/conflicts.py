@@ -24,6 +24,8 @@ def conflicts(asked: Mapping[str, Any]) -> Iterator[str]:
             yield "a negative level validates after every pass, so it cannot have validation=off"
         for name in among(_NEED_VALIDATION if is_timed else (*_NEED_VALIDATION, *_SHAPE_THE_INPUTS)):
             yield f"{name} is for validation, so it cannot have validation=off"
+    if "state" in asked and asked.get("format") == "text" and "effects" not in asked:
+        yield "ONNX text cannot hold the name of a lifted output, so state needs another format or effects=lower"
     if "runs" in asked and "test_shapes" in asked:
         yield "test_shapes makes one run of each set of shapes, so it cannot have runs"
     if "threads" in asked and not is_timed:

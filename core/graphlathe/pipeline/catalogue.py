@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from graphlathe import rules
 from graphlathe.effects import steps, update_state
@@ -40,7 +41,13 @@ _INSERT_TIME = (CSE, MERGE_CONSTANTS, LIFT, MERGE_BROADCASTS, SWAP_CAST, FOLD)
 
 def generic_rules() -> RuleSet:
     families = rules.FAMILIES | {"effects": update_state.rule}
-    return sum((members.as_family(name) for name, members in families.items()), RuleSet())
+    return RuleSet(rule for name, members in families.items() for rule in _in_family(name, members, len(members)))
+
+
+@lru_cache(maxsize=64)
+def _in_family(name: str, members: RuleSet, count: int) -> RuleSet:
+    """A set can grow, so its size is part of the key."""
+    return members.as_family(name)
 
 
 def fusions() -> RuleSet:

@@ -99,7 +99,7 @@ class _Fitting:
         return result
 
     def _runner(self, result: Result) -> Runner:
-        return self.job.validator.runner(self.job.as_onnx_files(result.paths), result.draft.contract)
+        return self.job.sure_reference.runner(result.paths, result.draft.contract)
 
     def _verdict(self, result: Result) -> Verdict:
         validator = self.job.validator

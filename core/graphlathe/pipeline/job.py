@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from graphlathe.compress import scheme_for
 from graphlathe.contract import Contract
 from graphlathe.errors import InvalidOption
-from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import Layout
 from graphlathe.frontends.original import Original
 from graphlathe.ir import Scratch
@@ -78,18 +77,19 @@ class Job:
         if self.backend:
             self.backend.close()
 
-    def as_onnx_files(self, paths: list[Path]) -> list[Path]:
-        return [as_onnx_file(path, self.scratch) for path in paths]
-
     def _make_reference(self) -> "Reference":
         from graphlathe.frontends import reference  # a command that needs none starts faster
 
         return reference.Reference(self.original, self.plan.options)
 
     @cached_property
+    def sure_reference(self) -> "Reference":
+        """Timing needs one even with validation off, for inputs that the original takes."""
+        return self.reference or self._make_reference()
+
+    @property
     def validator(self) -> "Validator":
-        """It has inputs that the original takes, which timing needs even with validation off."""
-        return (self.reference or self._make_reference()).validator
+        return self.sure_reference.validator
 
     def is_short_of_time(self) -> bool:
         """Whether a search should settle for what it has, so that the job ends within its limit."""

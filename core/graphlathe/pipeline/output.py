@@ -34,7 +34,9 @@ def make_output(prepared: Prepared, layout: Layout, options: Options, scratch: S
     if options.format == "text":
         layout = Layout({options.name: [as_text(as_skeleton(model, scratch))]})
     elif options.format == "flat":
-        lines = flat_json(read_model(as_skeleton(model, scratch)), *masks(prepared, options))
+        inputs, outputs = masks(prepared, options)
+        with_defaults = [True] * (len(model.graph.inputs) - sum(inputs))  # a cut keeps these unasked
+        lines = flat_json(read_model(as_skeleton(model, scratch)), inputs + with_defaults, outputs)
         layout = Layout({options.name: [scratch.spill(line) if len(line) > 1 << 16 else line for line in lines]})
     return Output(layout, [options.name], summarize([model], layout.size))
 

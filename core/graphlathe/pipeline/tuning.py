@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from graphlathe.formats.source import as_onnx_file
 from graphlathe.pipeline.attempt import Result, attempt
 from graphlathe.pipeline.fitting import fitted
 from graphlathe.pipeline.job import Job
@@ -34,14 +33,14 @@ _LEAST_GAIN = 1.01
 
 
 def _runner(job: Job, result: Result) -> Runner:
-    return job.validator.runner([as_onnx_file(result.paths[0], job.scratch)], result.draft.contract)
+    return job.sure_reference.runner(result.paths, result.draft.contract)
 
 
 def fastest_variant(job: Job, plain: Result) -> tuple[Result, list[Variant]]:
     """Each change is tried on top of the best so far, and kept if it is faster and validates."""
     best, threads = plain, plain.plan.options.threads
     variants = [chosen := _variant(plain, 1.0)]
-    if not job.validator.trials or plain.draft.prepared.effects:
+    if not job.validator.trials:
         return plain, []
     start = plain.draft.checkpoints["canonicalize"]
     for change in _CHANGES:
@@ -79,14 +78,13 @@ def _variant(result: Result, speedup: float) -> Variant:
 def speed_of(job: Job, result: Result) -> Speed:
     """Raises `RunFailed` with the reason why the models cannot be timed."""
     validator = job.validator
-    if validator.obstacle or validator.cut_inputs or result.draft.prepared.effects:
-        raise RunFailed(
-            validator.obstacle or "a stateful model, or one that is cut at its inputs, has no original to race"
-        )
+    if validator.obstacle:
+        raise RunFailed(validator.obstacle)
     if not all(adapter.can_be_timed for adapter in result.draft.contract.adapters):
         raise RunFailed("the original and the result take batches of different sizes")
     job.stage.progress("measure")
+    baseline = job.sure_reference.baseline()
     runner, threads = _runner(job, result), result.plan.options.threads
     if job.backend:
-        return timing.race(validator.original, runner, validator.typical_feed, threads, job.backend)
-    return timing.measure(validator.original, runner, validator.typical_feed, threads, job.scratch)
+        return timing.race(baseline, runner, validator.typical_feed, threads, job.backend)
+    return timing.measure(baseline, runner, validator.typical_feed, threads, job.scratch)

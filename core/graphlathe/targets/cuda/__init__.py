@@ -8,7 +8,7 @@ class Cuda(GpuProvider):
     title = "onnxruntime-gpu"
     opsets = range(7, 25)
     """It has no kernel for the Attention of opset 25."""
-    fusions = OnnxRuntime.fusions
+    fusions, enables = OnnxRuntime.fusions, frozenset({"name_inner_dims", "remove_zero_state"})
 
 
 TARGET = Cuda("cuda")

@@ -2,12 +2,19 @@
 
 from pathlib import Path
 
+from graphlathe.ir import Node
 from graphlathe.targets.backend import python_host
 from graphlathe.targets.listed import Listed
+from graphlathe.targets.quirks import for_recurrent_layers, has_a_vector_operand, has_sequence_lengths
+
+
+def _lacks_its_first_state(node: Node) -> str | None:
+    return None if node.operand("initial_h") else "MNN needs the initial state, even if that is zeros"
 
 
 class Mnn(Listed):
     title = "MNN"
+    quirks = for_recurrent_layers(has_sequence_lengths, _lacks_its_first_state) | {"MatMul": [has_a_vector_operand]}
     how_to_install = "install Graphlathe with its extra mnn"
 
     def host(self) -> list[str]:

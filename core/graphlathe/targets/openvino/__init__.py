@@ -4,10 +4,12 @@ from pathlib import Path
 
 from graphlathe.targets.backend import python_host
 from graphlathe.targets.listed import Listed
+from graphlathe.targets.quirks import for_recurrent_layers, has_sequence_lengths
 
 
 class OpenVino(Listed):
     title = "OpenVINO"
+    quirks = for_recurrent_layers(has_sequence_lengths)
     how_to_install = "install Graphlathe with its extra openvino"
 
     def host(self) -> list[str]:
