@@ -277,9 +277,9 @@ def test_hints_name_what_an_option_would_gain():
 
 def test_a_dropped_floor_on_a_norm_is_reported():
     proto = model("x / Clip(ReduceL2(x, [1]), 1e-12)")
-    [assumption] = optimize(proto)[1].validation.assumptions
+    [assumption] = optimize(proto, enable="fuse_lp_normalization")[1].validation.assumptions
     assert "norm above 1e-12" in assumption
-    assert not optimize(proto, skip=["fuse_lp_normalization"])[1].validation.assumptions
+    assert not optimize(proto)[1].validation.assumptions
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ THIRDS = """a, b, _ = Split(x, [4, 2, 2], axis=3, n=3)
     Concat(RotaryEmbedding(a, rand(1, 3, 2), rand(1, 3, 2)), b, axis=3)"""
 HALF_RMS = "w = Cast(x, to=FLOAT); Cast(w / Sqrt(ReduceMean(w * w, [1]) + f32(1e-5)), to=FLOAT16) * "
 
+LP = {"enable": "fuse_lp_normalization"}
 CASES = [
     fires("fuse_hard_sigmoid", "Clip(x + 3.0, 0.0, 6.0) / 6.0", "HardSigmoid"),
     fires("fuse_hard_sigmoid", "Clip(x * 0.2 + 0.5, 0.0, 1.0)", "HardSigmoid"),
@@ -131,16 +132,19 @@ CASES = [
         opset=23,
     ),
     stays(RMS, "m = ReduceMean(x * x, [-1]); m, x / Sqrt(m + 1e-5)", "is also read by", opset=23),
-    fires("fuse_lp_normalization", "x / Expand(Clip(ReduceL2(x, [1]), 1e-12), Shape(x))", "LpNormalization"),
+    fires(
+        "fuse_lp_normalization", "x / Expand(Clip(ReduceL2(x, [1]), 1e-12), Shape(x))", "LpNormalization", options=LP
+    ),
     stays(
         "fuse_lp_normalization",
         "x / Clip(ReduceL2(x, [1]), 2.0), Exp(x) / ReduceL1(x, [1]), x / ReduceL2(x, [1, 2])",
         "the norm is clipped",
         "the pattern has the same x as elsewhere",
         "it is not over one axis of floats",
+        options=LP,
         x=CUBE,
     ),
-    stays("fuse_lp_normalization", "n = ReduceL2(x, [1]); n, x / n", "is also read by"),
+    stays("fuse_lp_normalization", "n = ReduceL2(x, [1]); n, x / n", "is also read by", options=LP),
     fires(
         "fuse_group_normalization",
         GROUPS + "Reshape(n, Shape(x)) * rand(4, 1) + rand(4, 1)",

@@ -8,6 +8,7 @@ LSTM = "LSTM(x, rand(1, 8, 3), rand(1, 8, 2), None, None, {}, hidden_size=2)"
 SLICED_STATE = """h = Slice(ConstantOfShape(Concat([2], Shape(x, start=1, end=2), [3], axis=0)), [1], [2], [0])
     LSTM(x, rand(1, 12, 3), rand(1, 12, 3), None, None, h, h, hidden_size=3)"""
 
+ZERO_STATE = {"enable": "remove_zero_state"}
 CASES = [
     fires("remove_identity", "Relu(Identity(x))", "Relu"),
     fires("remove_identity", "Identity(Relu(x))", "Relu"),
@@ -84,11 +85,12 @@ CASES = [
     fires("remove_zero_bias", "Conv(x, rand(2, 2, 1, 1), [0.0, 0.0])", "Conv", x=IMAGE),
     stays("remove_zero_bias", "Conv(x, rand(2, 2, 1, 1), [0.0, 1.0])", "its bias is not zero", x=IMAGE),
     stays("remove_zero_bias", "Gemm(x, rand(3, 2), [0.0, 0.0])", "a Gemm without a bias needs opset 11", opset=9),
-    fires("remove_zero_state", LSTM.format("np.zeros((1, 2, 2), 'f')"), "LSTM", x="float[4,2,3]"),
+    fires("remove_zero_state", LSTM.format("np.zeros((1, 2, 2), 'f')"), "LSTM", options=ZERO_STATE, x="float[4,2,3]"),
     stays(
         "remove_zero_state",
         LSTM.format("np.ones((1, 2, 2), 'f')"),
         "it has no initial state of zeros",
+        options=ZERO_STATE,
         x="float[4,2,3]",
     ),
     fires("remove_repeated_op", "Relu(Relu(x))", "Relu"),
@@ -121,7 +123,14 @@ CASES = [
         "-ScatterND(x, Unsqueeze(Range(0, Gather(Shape(x), 0), 1), [-1]), Relu(x))",
         "Relu Neg",
     ),
-    fires("remove_zero_state", SLICED_STATE, "LSTM", x="float[5,N,3]", feeds=[{"x": np.ones((5, 2, 3), "f")}]),
+    fires(
+        "remove_zero_state",
+        SLICED_STATE,
+        "LSTM",
+        options=ZERO_STATE,
+        x="float[5,N,3]",
+        feeds=[{"x": np.ones((5, 2, 3), "f")}],
+    ),
 ]
 
 test_no_ops = checking(CASES)

@@ -19,7 +19,7 @@ from graphlathe.formats.writer import lay_out
 from graphlathe.frontends.prepare import prepare
 from graphlathe.ir import Endpoint, Node, Scratch, Value, dtypes, find_operator, order
 from graphlathe.ir.clone import clone_model
-from graphlathe.ops.traits import SHAPE_ARITHMETIC, SHAPE_ONLY
+from graphlathe.ops.traits import SHAPE_ONLY
 from graphlathe.options import Options
 from graphlathe.runtime import RunFailed
 from graphlathe.targets.backend import Backend
@@ -39,6 +39,11 @@ class Locator:
         self.file, self.verdict, self.backend, self.scratch = file, verdict, backend, scratch
         self.model = prepare(read_model(scan(file.path, scratch=scratch)), Options(), lambda: True).model
         self.nodes = [node for node in self.model.graph.nodes if node.op != "Constant"]
+        self._varying = set(self.model.graph.inputs)
+        """A runtime may have folded any other value, and be unable to put it out."""
+        for node in self.nodes:
+            if node.op not in SHAPE_ONLY and not self._varying.isdisjoint(node.inputs):
+                self._varying.update(node.outputs)
         self.limit = limit = rounding_limit(self.model)
         if limit <= _FINEST_LIMIT:  # a small error may have grown through many layers, so its start is looked for
             worst = max((math.inf if e.error is None else e.error for e in verdict.errors if e.is_over), default=0)
@@ -88,7 +93,9 @@ class Locator:
         ]
 
     def _is_float(self, value: Value) -> bool:
-        return value.name in self._wanted[0] and self._wanted[0][value.name].dtype.kind == "f" and not value.const
+        return (
+            value.name in self._wanted[0] and self._wanted[0][value.name].dtype.kind == "f" and value in self._varying
+        )
 
     def _among_its_integers(self, node: Node) -> list[tuple[Node, str]]:
         """The fault may lie in a node that only this one makes a beginning need."""
@@ -97,8 +104,7 @@ class Locator:
         hidden = [
             each
             for each in self.nodes
-            if each in reached and each.output.name in self._wanted[0] and not each.output.const
-            if each.op not in SHAPE_ONLY and not (each.op in SHAPE_ARITHMETIC and each.output.items is not None)
+            if each in reached and each.output.name in self._wanted[0] and each.output in self._varying
         ]
 
         def complaint(count: int) -> str | None:

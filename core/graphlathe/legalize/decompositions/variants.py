@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from graphlathe.ir import Node, dtypes
 from graphlathe.legalize.decomposer import Decomposer, Decompositions, rank_of
 from graphlathe.ops.parameters import scalar
@@ -45,3 +47,18 @@ def with_the_other_sign(node: Node, build: Decomposer) -> Replacement:
     a, b = node.inputs[:: -1 if node.op == "Add" and node.inputs[0].const else 1]
     require(a.dtype in dtypes.FLOATS | dtypes.SIGNED, "its type has no sign")
     return build.op("Sub" if node.op == "Add" else "Add", a, build.op("Neg", b))
+
+
+@decomposition("Erf")
+def mirrored(node: Node, build: Decomposer) -> Replacement:
+    """That hides a Gelu from a runtime which would approximate it."""
+    return build.op("Neg", build.like(node, build.op("Neg", node.inputs[0])))
+
+
+@decomposition("And Or")
+def logic_as_arithmetic(node: Node, build: Decomposer) -> Replacement:
+    a, b = (
+        build.const(v.const.array().astype(np.float32)) if v.const else build.op("Cast", v, to=dtypes.FLOAT)
+        for v in node.inputs
+    )
+    return build.op("Greater", build.op("Mul" if node.op == "And" else "Add", a, b), 0.5)

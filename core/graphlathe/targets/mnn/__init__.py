@@ -12,9 +12,16 @@ def _lacks_its_first_state(node: Node) -> str | None:
     return None if node.operand("initial_h") else "MNN needs the initial state, even if that is zeros"
 
 
+def _is_part_of_a_gelu(node: Node) -> str | None:
+    return "MNN's converter replaces this Gelu by an approximation" if node.inputs[0].made_by("Div", "Mul") else None
+
+
 class Mnn(Listed):
     title = "MNN"
-    quirks = for_recurrent_layers(has_sequence_lengths, _lacks_its_first_state) | {"MatMul": [has_a_vector_operand]}
+    quirks = for_recurrent_layers(has_sequence_lengths, _lacks_its_first_state) | {
+        "Erf": [_is_part_of_a_gelu],
+        "MatMul": [has_a_vector_operand],
+    }
     how_to_install = "install Graphlathe with its extra mnn"
 
     def host(self) -> list[str]:
