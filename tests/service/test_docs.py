@@ -52,7 +52,7 @@ def test_the_page_of_options_is_current():
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor and target.exists() else []

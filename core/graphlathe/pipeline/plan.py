@@ -77,6 +77,8 @@ class Plan:
                 raise InvalidOption(f"enable: {name} changes the last bits, which exact forbids")
             if self.named([name]) <= foreign:
                 raise InvalidOption(f"enable: {name} is a fusion of another target than {options.target}")
+        if options.threads > 1 and not self.target.has_threads:
+            raise InvalidOption(f"threads: {self.target.title} runs on one thread")
         if options.opset and options.opset not in (opsets := self.target.opsets):
             raise InvalidOption(f"option opset: {self.target.title} takes opsets {opsets[0]} to {opsets[-1]}")
         if options.exact and options.target == "onnxruntime":

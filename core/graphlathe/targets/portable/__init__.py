@@ -45,7 +45,7 @@ class Portable(Target):
     """The opt-in rules and passes that the runtime gains from."""
     skips: frozenset[str] = frozenset()
     """The default ones whose results it runs badly or not at all."""
-    needs_static_shapes = False
+    needs_static_shapes, has_threads = False, True
     is_the_reference = False
     """Whether it is the runtime that validates."""
     how_to_install = ""

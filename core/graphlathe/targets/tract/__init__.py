@@ -9,6 +9,7 @@ from graphlathe.targets.quirks import for_recurrent_layers, has_sequence_lengths
 
 class Tract(Listed):
     title = "tract"
+    has_threads = False
     quirks = for_recurrent_layers(has_sequence_lengths)
     how_to_install = "install Graphlathe with its extra tract"
 
