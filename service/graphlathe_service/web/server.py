@@ -1,5 +1,6 @@
 """Serving the app under uvicorn."""
 
+import gc
 import signal
 import socket
 import sys
@@ -18,6 +19,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     configure_logging(settings.log_format)
     app = create_app(settings)
+    gc.freeze()  # or else every full collection, and the exit, scans all that was imported
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
