@@ -10,14 +10,15 @@ from playwright.sync_api import expect
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-from service.browser import visiting  # noqa: E402
+from service.browser import launched, visiting  # noqa: E402
 from service.harness import serve  # noqa: E402
 
 if __name__ == "__main__":
     with (
         TemporaryDirectory() as folder,
         serve(Path(folder)) as server,
-        visiting(shutil.which("chromium"), f"{server.http.base_url}/", width=1050) as visit,
+        launched(shutil.which("chromium")) as browser,
+        visiting(browser, f"{server.http.base_url}/", width=1050) as visit,
     ):
         visit.run("Optimize", model=("classifier.onnx", (ROOT / "examples/classifier.onnx").read_bytes()))
         expect(visit.page.frame_locator("iframe").locator("#origin")).to_contain_text("Softmax")

@@ -2,17 +2,41 @@
 
 import os
 import shutil
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-NEEDS = ("download", "chromium", "redis", "nginx")
+# The tests start hundreds of interpreters, and each would compile what it imports again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# Every job makes and removes several folders, which on a disk can take a fifth of a small job's time.
+MEMORY = "/dev/shm"
+if "TMPDIR" not in os.environ and os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > 6 << 30:
+    os.environ["TMPDIR"] = tempfile.tempdir = MEMORY
+
+NEEDS = ("download", "chromium", "redis", "nginx", "runtime")
+COSTLY_FIXTURES = ("clustered", "tight", "proxied", "guarded", "locked")
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help=f"fail tests marked {' or '.join(NEEDS)} that skip")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one process, so that it is set up once."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if shared := [name for name in COSTLY_FIXTURES if name in (*item.fixturenames, parameters.get("server"))]:
+            item.add_marker(pytest.mark.xdist_group(shared[0]))
+    result = yield
+    items.sort(key=lambda item: item.path.parent.name != "service")  # the short tests come last, and fill the gaps
+    return result
 
 
 @pytest.hookimpl(wrapper=True)
@@ -25,10 +49,14 @@ def pytest_runtest_makereport(item):
     return report
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def chromium():
-    """The path of the browser, for tests marked `chromium`."""
-    return shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("Chromium is not on PATH")
+    """A browser, for tests marked `chromium`. It ends with the module, since `asyncio.run` cannot run beside it."""
+    from service.browser import launched
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("Chromium is not on PATH")
+    with launched(path) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="session")

@@ -64,6 +64,7 @@ def with_constant_inputs(model, feed):
     return frozen, {name: data for name, data in feed.items() if name not in tensors}
 
 
+@pytest.mark.xdist_group("node_models")  # onnx takes long to generate them, so one process does
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_node_models_stay_valid_and_right(shard):
     faults, compared = [], 0

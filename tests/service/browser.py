@@ -1,5 +1,6 @@
 """A real Chromium that notes what goes wrong, and what leaves for another host."""
 
+import re
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -37,14 +38,19 @@ class Visit:
 
 
 @contextmanager
-def visiting(chromium, home, width=1280, scheme="light"):
-    outside = []
+def launched(path):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        context = browser.new_context(viewport={"width": width, "height": 850}, color_scheme=scheme)
-        context.route(
-            lambda url: not url.startswith((home, "blob:")), lambda r: (outside.append(r.request.url), r.abort())
-        )
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@contextmanager
+def visiting(browser, home, width=1280, scheme="light"):
+    """Each visit has cookies and storage of its own."""
+    outside = []
+    with browser.new_context(viewport={"width": width, "height": 850}, color_scheme=scheme) as context:
+        # With a function in place of the pattern, every request would wait for Python.
+        elsewhere = re.compile(f"^(?!{re.escape(home)}|blob:)")
+        context.route(elsewhere, lambda route: (outside.append(route.request.url), route.abort()))
         visit = Visit(context.new_page())
         context.on("console", lambda message: message.type == "error" and visit.errors.append(message.text))
         context.on("weberror", lambda error: visit.errors.append(str(error.error)))

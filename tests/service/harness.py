@@ -27,10 +27,10 @@ on_both_back_ends = pytest.mark.parametrize(
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline, pause = time.monotonic() + PATIENCE, 0.01
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(pause := min(pause * 1.3, 0.1))  # asking takes time from the process that we wait for
     return result
 
 

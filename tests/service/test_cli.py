@@ -13,6 +13,7 @@ import pytest
 
 from graphlathe.options import Options
 from service.harness import GRAPHLATHE, PATIENCE
+from service.in_process import run_here
 from service.models import REDUCIBLE, UNRUNNABLE, npz, op_types, weights_of, with_weights
 
 
@@ -42,14 +43,14 @@ def test_optimize_writes_the_model_and_the_report_and_nothing_else(here):
 
 def test_flags_of_every_kind_arrive(here):
     (here / "s.npz").write_bytes(npz(x=np.ones((11, 3), np.float32)))
-    done = run("optimize in.onnx out.onnx --level -2 --no-exact --keep t --keep u --samples s.npz --report r.json")
-    assert done.returncode == 0, done.stderr
+    done = run_here("optimize in.onnx out.onnx --level -2 --no-exact --keep t --keep u --samples s.npz --report r.json")
+    assert done.exit_code == 0, done.stderr
     assert {"t", "u"} <= {name for node in onnx.load("out.onnx").graph.node for name in node.output}
     assert json.loads((here / "r.json").read_text())["validation"]["runs"][0]["shapes"] == {"x": [11, 3]}
 
 
 def test_every_option_is_a_flag():
-    flags = set(re.findall(r"--([\w-]+)", run("optimize --help").stdout))
+    flags = set(re.findall(r"--([\w-]+)", run_here("optimize --help").stdout))
     assert {name.replace("_", "-") for name in Options.model_fields} | {"no-trust-dim-names"} <= flags
 
 
@@ -58,7 +59,7 @@ def test_a_model_and_its_data_are_replaced_in_place(here):
     (here / "in.onnx").write_bytes(model)
     (here / "in.onnx").chmod(0o640)
     (here / "in.onnx.data").write_bytes(weights)
-    assert run("optimize in.onnx in.onnx --external-data always").returncode == 0
+    assert run_here("optimize in.onnx in.onnx --external-data always").exit_code == 0
     assert weights_of(onnx.load("in.onnx")) == weights
     assert stat.S_IMODE((here / "in.onnx").stat().st_mode) == 0o640
     assert names(here) == ["in.onnx", "in.onnx.data"]
@@ -71,7 +72,7 @@ def test_the_users_symlinks_are_followed(here):
     (here / "snapshot/model.onnx").write_bytes(model)
     (here / "snapshot/w.bin").symlink_to("../blob")
     (here / "link.onnx").symlink_to("out.onnx")
-    assert "validation passed" in run("optimize snapshot/model.onnx link.onnx").stdout
+    assert "validation passed" in run_here("optimize snapshot/model.onnx link.onnx").stdout
     assert weights_of(onnx.load("out.onnx")) == weights
 
 
@@ -103,8 +104,8 @@ def test_a_refused_model_exits_1_and_leaves_the_target_alone(here, model, cause,
 )
 def test_wrong_usage_exits_2(here, arguments, cause):
     os.mkfifo("pipe")
-    done = run(f"optimize {arguments}")
-    assert done.returncode == 2
+    done = run_here(f"optimize {arguments}")
+    assert done.exit_code == 2
     assert cause in done.stderr
     assert names(here) == ["in.onnx", "pipe"]
 
@@ -149,7 +150,7 @@ def test_compare_names_both_files_and_fails_when_it_cannot_check(here):
     done = run("compare odd.onnx odd.onnx --report r.json")
     assert (done.returncode, done.stdout.startswith("odd.onnx against odd.onnx: ")) == (1, True)
     assert json.loads((here / "r.json").read_text())["other"] == "odd.onnx"
-    assert "takes no rules" in run("compare in.onnx in.onnx --rules odd.onnx").stderr
+    assert "takes no rules" in run_here("compare in.onnx in.onnx --rules odd.onnx").stderr
 
 
 def test_a_model_that_cannot_be_converted_is_no_usage_error(server):
@@ -159,5 +160,5 @@ def test_a_model_that_cannot_be_converted_is_no_usage_error(server):
 
 
 def test_the_help_lists_the_options_in_groups():
-    text = run("optimize --help").stdout
+    text = run_here("optimize --help").stdout
     assert text.index("Runtime:") < text.index("--opset") < text.index("Precision:") < text.index("--max-error")

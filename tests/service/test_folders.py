@@ -11,6 +11,7 @@ import pytest
 
 from graphs import model
 from service.harness import GRAPHLATHE, eventually
+from service.in_process import run_here
 from service.models import REDUCIBLE, endless
 
 CONFIG = """
@@ -30,7 +31,8 @@ def run(folder, *arguments):
 
 
 @pytest.fixture
-def repository(tmp_path):
+def repository(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     encoder = model("Gather(rand(3, 4), ids)", ids="int64[B,S]")
     decoder = model("Gather(rand(3, 4), decoder_ids) + memory", decoder_ids="int64[B,1]", memory="float[B,S,4]")
     decoder.graph.node[0].doc_string = "export.py"
@@ -67,7 +69,7 @@ def test_one_command_takes_a_folder_and_one_bad_model_stops_no_other(repository)
 
 def test_results_inside_the_source_are_not_taken_up_again(repository):
     for _ in range(2):
-        assert "2 of 2 models" in run(repository, "models", "models/small").stdout
+        assert "2 of 2 models" in run_here("optimize models models/small").stdout
 
 
 @pytest.mark.parametrize(
@@ -85,13 +87,13 @@ def test_results_inside_the_source_are_not_taken_up_again(repository):
     ],
 )
 def test_a_mistake_is_a_usage_error(repository, arguments, cause):
-    done = run(repository, *arguments)
-    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    done = run_here(" ".join(["optimize", *arguments]))
+    assert (done.exit_code, cause in done.stderr) == (2, True), done.stderr
 
 
 def test_options_can_live_in_pyproject_toml(repository):
     (repository / "pyproject.toml").write_text('[project]\nname = "x"\n[tool.graphlathe]\nopset = 13\nopsett = 1')
-    assert "did you mean 'opset'" in run(repository, "blob", "out.onnx", "--config", "pyproject.toml").stderr
+    assert "did you mean 'opset'" in run_here("optimize blob out.onnx --config pyproject.toml").stderr
 
 
 @pytest.mark.parametrize(
@@ -105,8 +107,8 @@ def test_options_can_live_in_pyproject_toml(repository):
 )
 def test_a_config_file_holds_only_options_samples_and_rules(repository, text, cause):
     (repository / "deploy.toml").write_text(text)
-    done = run(repository, "blob", "out.onnx", "--config", "deploy.toml")
-    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    done = run_here("optimize blob out.onnx --config deploy.toml")
+    assert (done.exit_code, cause in done.stderr) == (2, True), done.stderr
 
 
 def test_linked_folders_and_text_models_count_and_a_sample_goes_where_it_is_whole(repository):
@@ -115,7 +117,7 @@ def test_linked_folders_and_text_models_count_and_a_sample_goes_where_it_is_whol
     )
     (repository / "models/linked").symlink_to("../inputs")
     (repository / "models/onnx/loop").symlink_to("..")
-    done = run(repository, "models", "out", "--samples", "inputs/encoder.npz")
+    done = run_here("optimize models out --samples inputs/encoder.npz")
     assert "3 of 3 models" in done.stdout, done.stderr
     assert (repository / "out/linked/more.onnxtxt").is_file()
 

@@ -7,9 +7,10 @@ from functools import partial
 
 import pytest
 
+from graphs import model
 from service.cluster import cluster
 from service.harness import ASYNC, GRAPHLATHE, environment_with, eventually, problem, serve
-from service.models import REDUCIBLE, UNRUNNABLE, endless, with_weights
+from service.models import REDUCIBLE, endless, with_weights
 
 BACK_ENDS = [
     pytest.param(serve, id="embedded"),
@@ -20,7 +21,7 @@ BACK_ENDS = [
 @pytest.fixture(scope="module", params=BACK_ENDS)
 def tight(request, tmp_path_factory):
     limits = {"max_upload_size": "100kB", "max_queue_length": 1, "job_memory_limit": "250MiB", "result_quota": "150kB"}
-    with request.param(tmp_path_factory.mktemp("tight"), workers=1, cache=False, **limits) as server:
+    with request.param(tmp_path_factory.mktemp("tight"), workers=1, cache=False, max_nodes=20, **limits) as server:
         yield server
 
 
@@ -50,6 +51,12 @@ def test_the_memory_limit(tight):
     assert tight.optimize(REDUCIBLE).status_code == 200
 
 
+def test_the_librarys_limits_reach_the_job(tight):
+    fitting, too_many = (model("-" * nodes + "x").SerializeToString() for nodes in (20, 21))
+    assert "GRAPHLATHE_MAX_NODES" in problem(tight.optimize(too_many), 413, "too-large")
+    assert tight.optimize(fitting).status_code == 200
+
+
 def test_the_cache_can_be_off(tight):
     assert [tight.optimize(REDUCIBLE).headers["x-cache"] for _ in range(2)] == ["miss", "miss"]
 
@@ -66,13 +73,6 @@ def test_the_time_limit(start, tmp_path):
     with start(tmp_path, workers=1, job_time_limit=1) as server:
         assert "GRAPHLATHE_JOB_TIME_LIMIT" in problem(server.optimize(endless()), 422, "time-limit")
         assert server.workers() == []
-
-
-@pytest.mark.parametrize("start", BACK_ENDS)
-def test_the_librarys_limits_reach_the_job(start, tmp_path):
-    with start(tmp_path, workers=1, max_nodes=2) as server:
-        assert "GRAPHLATHE_MAX_NODES" in problem(server.optimize(REDUCIBLE), 413, "too-large")
-        assert server.optimize(UNRUNNABLE).status_code == 200
 
 
 def test_a_full_disk_is_a_clear_error_and_passes(tmp_path):

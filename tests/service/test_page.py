@@ -191,9 +191,10 @@ def test_graphs_have_no_weights_and_outlive_the_cache(server):
 
 
 @pytest.mark.chromium
-@pytest.mark.parametrize("width", [1280, 390])
-def test_swagger_ui_has_the_file_first_and_works_after_a_reset(server, chromium, width):
-    with visiting(chromium, home_of(server), width) as visit:
+def test_swagger_ui_has_the_file_first_and_works_after_a_reset(server, chromium):
+    """Swagger UI takes seconds for each step, so one visit takes turns between desktop and phone widths."""
+    desktop, phone = ({"width": width, "height": 850} for width in (1280, 390))
+    with visiting(chromium, home_of(server), phone["width"]) as visit:
         page = visit.page
         page.get_by_role("link", name="HTTP API").click()
         operation = page.locator("#operations-Models-optimize")
@@ -201,9 +202,13 @@ def test_swagger_ui_has_the_file_first_and_works_after_a_reset(server, chromium,
         field = operation.locator("[data-property-name=model] input[type=file]")
         file = {"name": "in.onnx", "mimeType": "", "buffer": REDUCIBLE}
         field.set_input_files(file)
-        assert field.bounding_box()["y"] - operation.bounding_box()["y"] < 500
+        for size in (desktop, phone):
+            page.set_viewport_size(size)
+            assert field.bounding_box()["y"] - operation.bounding_box()["y"] < 500
         operation.get_by_role("button", name="Reset").click()
-        for form, saved_as in (("onnx", "model.onnx"), ("flat", "model.json"), ("text", "model.onnxtxt")):
+        turns = (("onnx", "model.onnx", desktop), ("flat", "model.json", phone), ("text", "model.onnxtxt", desktop))
+        for form, saved_as, size in turns:
+            page.set_viewport_size(size)
             field.set_input_files([])
             field.set_input_files(file)
             operation.locator("[data-param-name=format] select").select_option(form)
@@ -213,6 +218,7 @@ def test_swagger_ui_has_the_file_first_and_works_after_a_reset(server, chromium,
             link = operation.locator(f"a[download='{saved_as}']")
             assert b"Relu" in visit.download(link)[1]
 
+        page.set_viewport_size(phone)
         samples = operation.locator("[data-property-name=samples]")
         samples.get_by_role("button", name="Add").click()
         samples.locator("input[type=file]").last.set_input_files(file | {"buffer": npz(x=np.ones((11, 3), "f"))})

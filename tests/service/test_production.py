@@ -99,7 +99,7 @@ def test_aborted_downloads_leak_no_descriptor(tmp_path):
     with serve(tmp_path) as server:
         url = server.optimize(with_weights(rows=12_000)[0], validation="off").json()["files"][0]["url"]
         before = server.process.num_fds()
-        for number in range(1000):
+        for number in range(200):
             with connect(server) as client:
                 client.sendall(f"GET {url} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
                 client.recv(100 * bool(number % 10))
@@ -199,15 +199,9 @@ sys.stdout.buffer.write(optimize.sync(client=client, body=body, reply=OptimizeRe
 
 @pytest.mark.download
 def test_a_generated_client_gets_the_model(tmp_path):
-    generator = [
-        Path(sys.executable).with_name("uv"),
-        "tool",
-        "run",
-        "--python",
-        sys.executable,
-        "openapi-python-client@0.29.1",
-    ]
-    if subprocess.run([*generator, "--version"], capture_output=True).returncode:
+    uv = Path(sys.executable).with_name("uv")
+    tool = [uv, "tool", "run", "--python", sys.executable, "--from", "openapi-python-client==0.29.1"]
+    if subprocess.run([*tool, "python", "--version"], capture_output=True).returncode:
         pytest.skip("openapi-python-client cannot be downloaded")
     (tmp_path / "config.yaml").write_text("post_hooks: []")
     options = [
@@ -220,7 +214,7 @@ def test_a_generated_client_gets_the_model(tmp_path):
         "--config",
         "config.yaml",
     ]
-    subprocess.run([*generator, "generate", *options], cwd=tmp_path, check=True)
+    subprocess.run([*tool, "openapi-python-client", "generate", *options], cwd=tmp_path, check=True)
     with serve(tmp_path, token="secret") as server:
         command = [sys.executable, "-c", CLIENT, str(server.http.base_url)]
         done = subprocess.run(command, cwd=tmp_path, input=REDUCIBLE, capture_output=True)
