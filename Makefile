@@ -2,15 +2,25 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint format openapi rules docs screenshot bench bench-int8 pins
+# uv leaves it to Python to compile the few modules that are ever imported.
+unexport PYTHONDONTWRITEBYTECODE
+export NODE_PATH := $(abspath $(VENV))/web/node_modules$(if $(NODE_PATH),:$(NODE_PATH))
+
+.PHONY: serve test dev runtimes lint format openapi rules docs screenshot bench bench-int8 pins
 
 # make serve ARGS="--port 9000"
 serve: $(VENV)/.runtime
 	$(BIN)/graphlathe serve $(ARGS)
 
 # make test ARGS="tests/service -k cli"
+# Three processes keep two cores busy, since many tests wait for a server.
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+dev: $(VENV)/.dev
+
+# For the tests marked `runtime`. It needs npm.
+runtimes: $(VENV)/.runtimes $(VENV)/.web
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -59,6 +69,7 @@ pins: $(VENV)/.dev
 	$(COMPILE) -o requirements.txt $(ARGS)
 	$(COMPILE) -o requirements-cluster.txt --extra cluster -c requirements.txt $(ARGS)
 	$(COMPILE) -o requirements-dev.txt --extra cluster --extra dev -c requirements-cluster.txt $(ARGS)
+	$(COMPILE) -o requirements-runtimes.txt --extra opencv --extra openvino -c requirements-dev.txt $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -68,7 +79,22 @@ $(VENV)/.runtime: pyproject.toml requirements.txt | $(BIN)/pip
 	$(BIN)/python -m compileall -q core service
 	touch $@
 
-$(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install --quiet -c requirements-dev.txt uv
+
+# uv is much faster, but does not read pip's configuration, which may name the only index within reach.
+install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/pip install --quiet $(1)
+
+$(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	$(call install,-r requirements-dev.txt -e .)
 	$(BIN)/python -m compileall -q core service
+	$(BIN)/python -c "import graphlathe.api, graphlathe_service.web.server, pytest"  # compiles them
 	touch $@ $(VENV)/.runtime
+
+$(VENV)/.runtimes: requirements-runtimes.txt | $(VENV)/.dev
+	$(call install,-r requirements-runtimes.txt)
+	touch $@
+
+$(VENV)/.web: Makefile | $(BIN)/pip
+	npm install --prefix $(VENV)/web --loglevel error --no-audit --no-fund --ignore-scripts onnxruntime-web@1.31.1
+	touch $@

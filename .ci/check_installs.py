@@ -22,6 +22,7 @@ from huggingface_hub import hf_hub_download
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 DOCKERFILE = (CHECKOUT / "Dockerfile").read_text()
+UV = Path(sys.executable).with_name("uv")
 CURL = (
     "curl -X POST -T in.onnx -H 'Accept: application/octet-stream' --fail-with-body -o out.onnx localhost:8000/optimize"
 )
@@ -46,24 +47,28 @@ def install_as_dockerfile(venv: Path) -> list[str]:
             continue
         *sources, target = arguments.split()
         for source in sources:
-            (shutil.copytree if (CHECKOUT / source).is_dir() else shutil.copy)(CHECKOUT / source, workdir / target)
+            if (CHECKOUT / source).is_dir():
+                shutil.copytree(CHECKOUT / source, workdir / target, ignore=shutil.ignore_patterns("__pycache__"))
+            else:
+                shutil.copy(CHECKOUT / source, workdir / target)
     shutil.rmtree(workdir)  # the image keeps the environment alone
     return [*exec_form("ENTRYPOINT"), *exec_form("CMD"), "--host", "127.0.0.1"]
 
 
 def install_from_wheel(venv: Path) -> list[str]:
-    run(sys.executable, "-m", "build", "--quiet", "--outdir", venv.parent, CHECKOUT)
+    run(sys.executable, "-m", "build", "--quiet", "--installer", "uv", "--outdir", venv.parent, CHECKOUT)
     [wheel] = venv.parent.glob("*.whl")
-    return pip_install(venv, str(wheel))
+    return uv_install(venv, str(wheel))
 
 
 def install_from_git(venv: Path) -> list[str]:
-    return pip_install(venv, f"git+{CHECKOUT.as_uri()}")
+    return uv_install(venv, f"git+{CHECKOUT.as_uri()}")
 
 
-def pip_install(venv: Path, requirement: str) -> list[str]:
-    run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin/pip", "install", "--quiet", "--no-compile", "-c", CHECKOUT / "requirements.txt", requirement)
+def uv_install(venv: Path, requirement: str) -> list[str]:
+    """The Dockerfile has already tried pip, which is much slower."""
+    run(UV, "venv", "--quiet", "--python", sys.executable, venv)
+    run(UV, "pip", "install", "--quiet", "--python", venv, "-c", CHECKOUT / "requirements.txt", requirement)
     return ["graphlathe", "serve"]
 
 
@@ -96,6 +101,9 @@ def check_reply(folder: Path) -> str:
 
 def main() -> None:
     assert CURL in (CHECKOUT / "README.md").read_text(), "the README's curl command has changed"
+    # Python then compiles the modules that the server imports, once, and pip does not compile all the others.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PIP_COMPILE"] = "false"
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     for install in (install_as_dockerfile, install_from_wheel, install_from_git):
         with TemporaryDirectory() as temporary:
