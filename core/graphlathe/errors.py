@@ -6,6 +6,8 @@ from typing import ClassVar
 
 from graphlathe.report import Report
 
+_MOST_LISTED = 10
+
 
 class GraphlatheError(Exception):
     """A refusal whose message names the node, value, option or setting at fault."""
@@ -61,7 +63,15 @@ def nearest_names(name: str, known: Iterable[str]) -> list[str]:
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> InvalidOption:
-    """The error for a misspelled name, suggesting the nearest known ones."""
-    nearest = nearest_names(name, known)
-    suggestion = f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
-    return InvalidOption(f"unknown {what} {name!r}{suggestion}")
+    """The error for a misspelled name, suggesting the nearest known ones. If they are few, or none is near, it lists them."""
+    names = sorted(known)
+    nearest, pieces = nearest_names(name, names), {piece.strip() for piece in name.split(",")}
+    message = f"unknown {what} {name!r}"
+    if len(pieces) > 1 and pieces.issubset(names):
+        return InvalidOption(f"{message}; give each name as an entry of its own")
+    if nearest:
+        message += f"; did you mean {' or '.join(map(repr, nearest))}?"
+    if len(nearest) < len(names) and (not nearest or len(names) <= _MOST_LISTED):
+        more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+        message += f"{' Choose' if nearest else '; choose'} from {', '.join(map(repr, names[:_MOST_LISTED]))}{more}"
+    return InvalidOption(message)

@@ -6,6 +6,7 @@ JSON and Python give real structures. Queries and flags give lists of strings, s
 import inspect
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -40,7 +41,7 @@ def _pairs(entries: list[str], example: str, separator: str = ":") -> list[tuple
     for entry, (name, _, _) in zip(entries, pairs, strict=True):
         if not name:
             raise ValueError(f"{entry!r} should look like {example}")
-    return [(name, value) for name, _, value in pairs]
+    return [(name.strip(), value.strip()) for name, _, value in pairs]
 
 
 def _spelled_shapes(entries: list[str]) -> list[tuple[str, list[str]]]:
@@ -95,7 +96,7 @@ def comma_names(given: Any) -> Any:
 def comma_groups(given: Any) -> Any:
     given = listed(given)
     return (
-        [group.split(",") if isinstance(group, str) else group for group in given]
+        [comma_names(group) if isinstance(group, str) else group for group in given]
         if isinstance(given, list | tuple)
         else given
     )
@@ -121,6 +122,13 @@ def _metric(given: Any) -> Any:
     return {"output": output, "measure": measure.strip().lower(), "budget": last}
 
 
+def _percentage(given: Any) -> Any:
+    if isinstance(given, str) and given.rstrip().endswith("%"):
+        with suppress(ValueError):
+            return float(f"{given.rstrip()[:-1].strip()}e-2")  # dividing would not give the very float 0.007 for 0.7%
+    return given
+
+
 def level_number(given: Any) -> Any:
     return int(given) if isinstance(given, str) and given.lstrip("-").isdecimal() else given
 
@@ -129,7 +137,7 @@ Size = Annotated[int, Field(ge=0, le=10**9)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 Cuts = Annotated[list[str | None], BeforeValidator(listed)]
 RuleNames = Annotated[list[str], BeforeValidator(comma_names)]
-Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_percentage)]
 
 
 class Metric(BaseModel):
@@ -160,6 +168,8 @@ class BaseOptions(BaseModel):
 
     group: ClassVar[str] = ""
     """The heading under which `--help`, the docs and the page list the fields of this class."""
+    refused: ClassVar[tuple[str, ...]] = ()
+    """Inherited fields that have no use here, and that `--help` and the page therefore do not offer."""
 
     @classmethod
     def own_fields(cls) -> list[str]:

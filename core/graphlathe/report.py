@@ -46,6 +46,7 @@ class ValueSummary(_Part):
     shape: list[int | str | None] | None
     op: str | None = Field(description="The op that makes it.")
     has_default: bool
+    place: str | None = Field(default=None, description="The body or function that holds it. No cut can be made there.")
 
 
 class Inspection(ModelSummary):
@@ -222,6 +223,22 @@ class Firing(_Part):
     node: str | None = Field(description="The node that it replaced, or null for a pass.")
 
 
+class Change(_Part):
+    value: str = Field(description="The node's first output, since a node need not have a name.")
+    op: str
+    kind: Literal["removed", "new", "fused", "changed"] = Field(
+        description="`changed` is the same op with the same output, but with other inputs, attributes or bodies."
+    )
+    rules: list[str]
+
+
+class Changes(_Part):
+    """The nodes of the main graph that the original and the result do not share."""
+
+    before: list[Change]
+    after: list[Change]
+
+
 class Report(_Part):
     id: str
     versions: dict[str, str]
@@ -240,6 +257,8 @@ class Report(_Part):
     hints: list[str]
     explanations: list[Explanation] = Field(default=[], description="For the rules that `explain` names.")
     trace: list[Firing] = Field(default=[], description="With `trace`: the first 100,000 firings.")
+    changes: Changes | None = Field(default=None, description="With `trace`.")
+    unchanged: bool = Field(default=False, description="Whether there was nothing to simplify and nothing to convert.")
     runtime: Runtime | None = Field(default=None, description="Null for the target `portable`.")
     speed: Speed | None = Field(default=None, description="With `measure` or `tune`.")
     precision: Precision | None = Field(default=None, description="With `precision`.")

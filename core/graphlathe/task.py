@@ -29,6 +29,8 @@ class Task:
     limits: Limits = LOCAL_LIMITS
     needs_digests: bool = True
     """False if nobody will see the report's `sha256`, which takes longer than all else on a large model."""
+    maps_changes: bool = False
+    """Whether the report gets its `changes` even without the option `trace`."""
     may_fork: bool = False
     """Whether this process is Graphlathe's own, so that onnxruntime's process can be forked from it."""
     id: str = field(default_factory=lambda: secrets.token_hex(16))

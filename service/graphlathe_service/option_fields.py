@@ -20,6 +20,7 @@ class OptionField:
     """Lists and maps are given as one string an entry."""
     scalar: type | None
     choices: list[str]
+    is_offered: bool
 
 
 def option_fields(model: type[BaseOptions]) -> list[OptionField]:
@@ -27,11 +28,11 @@ def option_fields(model: type[BaseOptions]) -> list[OptionField]:
     groups = {
         name: owner.group for owner in model.mro() if issubclass(owner, BaseOptions) for name in owner.own_fields()
     }
-    fields = [_describe(name, groups[name], model.model_fields[name]) for name in groups]
+    fields = [_describe(name, groups[name], model.model_fields[name], name not in model.refused) for name in groups]
     return sorted(fields, key=lambda field: ("", *GROUPS).index(field.group))
 
 
-def _describe(name: str, group: str, field: FieldInfo) -> OptionField:
+def _describe(name: str, group: str, field: FieldInfo, is_offered: bool) -> OptionField:
     types = list(_alternatives(field.annotation))
     return OptionField(
         name=name,
@@ -41,6 +42,7 @@ def _describe(name: str, group: str, field: FieldInfo) -> OptionField:
         repeats=any(get_origin(each) in (list, dict) for each in types),
         scalar=next((each for each in types if each in (bool, int, float, str)), None),
         choices=[str(choice) for each in types if get_origin(each) is Literal for choice in get_args(each)],
+        is_offered=is_offered,
     )
 
 

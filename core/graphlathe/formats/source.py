@@ -78,4 +78,6 @@ def _parse(path: Path, encoding: str) -> ModelProto:
         from graphlathe.formats.flat_reader import parse_flat  # its schema is slow to build
 
         return parse_flat(text)
+    if "=>" not in text:  # every graph has this between its inputs and its outputs
+        raise not_a_model("plain text, and not a model in ONNX text")
     return parse_text(text)

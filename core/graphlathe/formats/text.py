@@ -1,5 +1,7 @@
 """ONNX's text format."""
 
+import re
+
 import onnx.parser
 import onnx.printer
 from onnx import ModelProto, TensorProto, helper, numpy_helper
@@ -7,13 +9,16 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from graphlathe.errors import InvalidModel, InvalidOption
 from graphlathe.formats.skeleton import Skeleton, graphs_in, tensors_in
 
+_POSITION = re.compile(r"\[ParseError at position \(line: (\d+) column: (\d+)\)\]")
+
 
 def parse_text(text: str) -> ModelProto:
     try:
         return onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
         cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        raise InvalidModel(f"the file is text, but not a model in ONNX text: {' '.join(cause.split())[:400]}") from None
+        cause = _POSITION.sub(r"at line \1, column \2:", " ".join(cause.split()))
+        raise InvalidModel(f"the file is text, but not a model in ONNX text: {cause[:400]}") from None
 
 
 def as_text(skeleton: Skeleton) -> bytes:

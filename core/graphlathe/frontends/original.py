@@ -10,6 +10,7 @@ from graphlathe.ir import Model, Scratch
 from graphlathe.ir.census import count_ops, count_parameters
 from graphlathe.options import Options
 from graphlathe.report import ModelSummary
+from graphlathe.rewrite.journal import first_output
 from graphlathe.task import Task
 from graphlathe.validation.runnable import Runnable
 
@@ -27,6 +28,8 @@ class Original:
             entry.key == "checksum" for tensor, _ in tensors_in(skeleton.proto) for entry in tensor.external_data
         )
         self.has_training_info = bool(skeleton.proto.training_info)
+        self.nodes = {first_output(node): node.operator.op_type for node in model.graph.nodes}
+        """The op of each node of the main graph, by its first output."""
         self._unspent: Model | None = model
         self.onnx_bytes = self.path.stat().st_size + skeleton.data_bytes
         """The size as an ONNX binary, whatever format it came in."""

@@ -46,6 +46,7 @@ class SplitOptions(Options):
     """How to optimize a model, and where to split it."""
 
     group = ""
+    refused = ("format", "io_types", "measure", "outputs", "threads", "tune")
 
     parts: Annotated[list[Annotated[list[str], Field(min_length=1)]], BeforeValidator(comma_groups)] = Field(
         default=[], description="The values that each part puts out, in order. One comma-separated group a part."

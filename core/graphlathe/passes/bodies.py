@@ -54,6 +54,7 @@ class Bodies:
         for node in [node for node in graph.nodes if node.bodies and not node.is_broken and node.operator.schema]:
             _refresh(node, editor)
             names = [name for name, value in node.attrs.items() if isinstance(value, Graph)]
+            fired = context.fired.copy()
             changed = [
                 body for name in names if self._visit(body := node.attrs[name], f" in {name} of {node}", context)
             ]
@@ -63,6 +64,8 @@ class Bodies:
                     copy_results(body)
                 _refresh(node, editor)
                 self._optimized |= {body: self.memo.key(body, context) for body in changed}
+            if context.journal and graph is context.model.graph:
+                context.journal.note_inside(node, context.fired - fired)
         editor.sweep()
         if graph is context.model.graph:
             needed = needed_graphs(context.model, context.keep)

@@ -47,6 +47,8 @@ class PassManager:
         if is_outermost:
             after = count_ops(context.model).total() if fired else ops
             self.reports.append(PassReport(name=name, seconds=seconds, ops_before=ops, ops_after=after, rules=fired))
+            if context.journal and fired:
+                context.journal.catch_up(next(iter(fired)) if len(fired) == 1 else name, context.model.graph)
         if fired and self.on_change:
             self.on_change(name + context.place)
         return bool(fired)

@@ -1,7 +1,7 @@
 """A job from start to end: read, run the passes, write, validate, and try again without any rule at fault."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from graphlathe.pipeline.inspection import describe
 from graphlathe.pipeline.job import Job
 from graphlathe.pipeline.reporting import make_report, versions
 from graphlathe.pipeline.stages import Progress, Stages
-from graphlathe.report import Check, Inspection, Report, ResultFile, RuleInfo, Variant
+from graphlathe.report import Change, Check, Inspection, Report, ResultFile, RuleInfo, Variant
 from graphlathe.task import Task
 
 __all__ = ["check", "compare", "draw", "inspect", "list_rules", "run", "versions"]
@@ -89,10 +89,10 @@ def inspect(task: Task, options: InspectOptions) -> Inspection:
         return describe(Original(task, scratch), options)
 
 
-def draw(task: Task, model: Path, name: str) -> ResultFile:
+def draw(task: Task, model: Path, name: str, changes: Iterable[Change] = ()) -> ResultFile:
     """Write a model's graph, without its weights, into the task's folder."""
     with _workplace(task) as scratch:
-        file = write_file(task.folder / name, [outline(model, scratch, task.limits)])
+        file = write_file(task.folder / name, [outline(model, scratch, task.limits, changes)])
         return file.model_copy(update={"sha256": digest_of(task.folder / name)})
 
 

@@ -16,6 +16,7 @@ from graphlathe.pipeline.output import Output, make_output
 from graphlathe.pipeline.phases import run_phases
 from graphlathe.pipeline.plan import Plan
 from graphlathe.report import ResultFile, Runtime, Validation
+from graphlathe.rewrite.journal import Journal
 from graphlathe.validation.runnable import Runnable
 
 _GROWTH_BYTES, _GROWTH_SHARE = 1 << 16, 0.01
@@ -99,6 +100,8 @@ def _rewrite(job: Job, plan: Plan, start: Draft | None, faults: list[str]) -> tu
         draft = (
             start.copy(plan) if start else Draft(job.original.prepared(options), plan, job.scratch, job.stage.progress)
         )
+    if not start and (options.trace or job.task.maps_changes):
+        draft.context.journal = Journal.of(draft.model.graph)
 
     def check_pass(name: str) -> None:
         if not faults:

@@ -49,6 +49,7 @@ class Draft:
         twin.contract, twin.checkpoints = self.contract.copy(), dict(self.checkpoints)
         twin.manager.reports, twin.context.fired = list(self.manager.reports), Counter(self.context.fired)
         twin.context.trace = None if self.context.trace is None else list(self.context.trace)
+        twin.context.journal = self.context.journal and self.context.journal.copy(self.model.graph, twin.model.graph)
         twin.optimizer.bodies.use = self.optimizer.bodies.use.model_copy()
         return twin
 

@@ -8,12 +8,20 @@ from graphlathe import runtime
 from graphlathe.matching.selection import unmatched
 from graphlathe.passes import interface
 from graphlathe.pipeline.attempt import Result
+from graphlathe.pipeline.changes import map_changes
 from graphlathe.pipeline.draft import Draft
 from graphlathe.pipeline.hints import explanations, suggest_options
 from graphlathe.pipeline.job import Job
 from graphlathe.pipeline.output import masks
-from graphlathe.report import Precision, Report, Seconds, Validation
+from graphlathe.report import Changes, Precision, Report, Seconds, Validation
+from graphlathe.passes.dead_code import DEAD_CODE
+from graphlathe.rewrite.emitter import MERGE_CONSTANTS
+from graphlathe.rewrite.insertion import LIFT
 from graphlathe.version import __version__
+
+_CONVERSIONS = {"external_data", "format", "freeze_initializers", "inputs", "outputs", "state"}
+_TIDYING = {DEAD_CODE.name, LIFT.name, MERGE_CONSTANTS.name}
+_SAME_SIZE = 0.99
 
 
 def versions() -> dict[str, str]:
@@ -42,12 +50,27 @@ def make_report(job: Job, result: Result, precise: Draft) -> Report:
         hints=[*suggest_options(precise.context, result.plan, output.summary.bytes), *_hints(job, result, precise)],
         explanations=explanations(precise.context, result.plan),
         trace=draft.context.trace or [],
+        changes=_changes(job, draft),
+        unchanged=_is_unchanged(job, result),
         runtime=result.runtime,
         precision=_precision(result),
         source=job.task.label(job.task.source) or None,
         options=job.task.options.model_dump(mode="json", exclude_defaults=True),
         seconds=Seconds.model_validate(job.stage.seconds),
     )
+
+
+def _changes(job: Job, draft: Draft) -> Changes | None:
+    journal, is_cut = draft.context.journal, draft.prepared.source.is_cut
+    return journal and map_changes(job.original.nodes, draft.model, journal, is_cut=is_cut)
+
+
+def _is_unchanged(job: Job, result: Result) -> bool:
+    """Tidying that leaves the same ops in much the same bytes does not count."""
+    before, after, draft = job.original.summary, result.output.summary, result.draft
+    is_converted = draft.prepared.transforms or result.plan.options.asked.keys() & _CONVERSIONS
+    is_alike = before.op_types == after.op_types and after.bytes >= before.bytes * _SAME_SIZE
+    return is_alike and not is_converted and draft.context.fired.keys() <= _TIDYING
 
 
 def _validation(job: Job, result: Result) -> Validation:
@@ -72,6 +95,8 @@ def _hints(job: Job, result: Result, precise: Draft) -> Iterator[str]:
         yield f"the declared shape of the output {name!r} was wrong, and is corrected"
     for name in unmatched(options.keep_precision, precise.model):
         yield f"keep_precision={name} matches no node of the optimized model"
+    if options.max_error > 1 and all(metric.measure != "absolute" for metric in options.metric):
+        yield f"max_error={options.max_error:g} allows {options.max_error:.0%}; did you mean {options.max_error:g}%?"
     if job.original.has_checksums:
         yield "the checksums of the external data are dropped; this report has the SHA-256 of each new file"
     if job.original.has_training_info and not draft.model.source.training_info:

@@ -39,6 +39,7 @@ class Builder(Emitter):
     def begin_rule(self) -> None:
         """Forget what a rule that did not fire has noted."""
         self.steps, self.also_replaced, self.new_constants, self.new_nodes = [], {}, [], []
+        self.erased = []
 
     def commit(self) -> None:
         """A rule calls this before it changes a body in place. A dry run stops here, as the conditions all hold."""

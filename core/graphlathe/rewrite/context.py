@@ -8,6 +8,7 @@ from graphlathe.analysis.infer import Inference
 from graphlathe.ir import Model, Node, Scratch
 from graphlathe.report import Firing
 from graphlathe.rewrite.entry import Entry
+from graphlathe.rewrite.journal import Journal
 from graphlathe.rewrite.target import Target
 
 _LONGEST_TRACE = 100_000
@@ -26,6 +27,7 @@ class Context:
     """The names of values and functions that must survive."""
     fired: Counter[str] = field(default_factory=Counter)
     trace: list[Firing] | None = None
+    journal: Journal | None = None
     is_budgeted: bool = False
     """Whether the model has lost precision by now, and will be judged by budgets."""
     place: str = ""

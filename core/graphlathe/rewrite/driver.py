@@ -81,6 +81,8 @@ def rewrite_graph(graph: Graph, context: Context, rules: Mapping[str, Sequence[R
             if not any(value.users for value in node.outputs):
                 build.erase(node)
         build.sweep(requeue=changes is not None)
+        if changes is not None and context.journal and graph is context.model.graph:
+            context.journal.note(build.steps[-1], build.erased, [new for new in build.new_nodes if new in graph.nodes])
 
 
 def _changes(node: Node, results: Sequence[Value]) -> Changes:

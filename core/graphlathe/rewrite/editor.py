@@ -20,6 +20,7 @@ class Editor:
         self.position = 0
         """Where new nodes go: the position of the node being rewritten."""
         self.constants: dict[Tensor, Value] = {}
+        self.erased: list[Node] = []
         self._worklist: list[tuple[int, int, Node]] = []
         self._queued: set[Node] = set()
         self._tickets = itertools.count()
@@ -102,6 +103,7 @@ class Editor:
     def erase(self, node: Node) -> None:
         self.release(node.inputs)
         self.graph.remove([node])
+        self.erased.append(node)
 
 
 def dead_after(values: Iterable[Value], spared: Collection[Value] = (), enough: float = math.inf) -> set[Node]:

@@ -52,6 +52,7 @@ def show_report(report: Report, target: Path | str) -> None:
     difference, chosen = validation.first_difference, [v for v in speed.variants if v.chosen] if speed else []
     remarks = {
         validation.status: [validation.reason] if validation.reason else [],
+        "unchanged": ["there was nothing to simplify, so the result has the original's ops"] * report.unchanged,
         "first difference": [f"{difference.value!r} from {difference.node}: {difference.mismatch}"]
         if difference
         else [],

@@ -31,7 +31,11 @@ class GroupedCommand(click.Command):
 
 
 def option_flags(model: type[BaseOptions], **shown_defaults: str) -> list[click.Option]:
-    return [_flag(field, shown_defaults.get(field.name, field.default)) for field in option_fields(model)]
+    flags = []
+    for field in option_fields(model):
+        flags.append(flag := _flag(field, shown_defaults.get(field.name, field.default)))
+        flag.hidden = not field.is_offered
+    return flags
 
 
 def given(flags: Mapping[str, object]) -> dict[str, object]:

@@ -14,9 +14,7 @@ from graphlathe_service.cli.flags import GroupedCommand, given, option_flags
 from graphlathe_service.cli.running import INPUT, Invocation, exit_codes, job_flags
 
 
-@click.command(
-    cls=GroupedCommand, params=[flag for flag in option_flags(SplitOptions) if flag.name not in ("format", "outputs")]
-)
+@click.command(cls=GroupedCommand, params=list(option_flags(SplitOptions)))
 @click.argument("source", type=INPUT)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @job_flags

@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from graphlathe.report import OutputComparison, Report, RuleInfo
 from graphlathe_service.problems import Problem
@@ -24,17 +24,24 @@ _OPTION_STEPS = {
     "change_io_types": "An input or an output gets the type that `io_types` names",
     "convert_opset": "Every node moves to the opset that was asked for",
     "convert_precision": "Weights and arithmetic change between float32 and float16",
+    "cut": "The node lies outside the inputs and outputs that were asked for",
     "quantize": "A layer computes in int8",
 }
 """Options ask for these, so the catalogue does not have them."""
 
 
+class Links(NamedTuple):
+    home: str
+    download: object
+    """The whole result as one file, with a `name` and a `url`, or None."""
+
+
 def job_page(
-    state: str, progress: str | None, report: Report | None, error: Problem | None, rules: list[RuleInfo], home: str
+    state: str, progress: str | None, report: Report | None, error: Problem | None, rules: list[RuleInfo], links: Links
 ) -> str:
     report = report or (error.report if error else None)
     return _template().render(
-        report=report, state=state, progress=progress, error=error, rules=_meanings(rules), home=home
+        report=report, state=state, progress=progress, error=error, rules=_meanings(rules), **links._asdict()
     )
 
 
@@ -44,7 +51,10 @@ def report_page(report: Report, rules: list[RuleInfo]) -> str:
 
 def error_page(error: Problem, home: str, job_id: str | None) -> str:
     home += f"#job={job_id}" if job_id and error.status == 401 else ""
-    return _template().render(report=error.report, state=error.title, error=error, rules=_meanings([]), home=home)
+    is_gone = bool(job_id) and error.status == 404
+    return _template().render(
+        report=error.report, state=error.title, error=error, is_gone=is_gone, rules=_meanings([]), home=home
+    )
 
 
 def _meanings(rules: list[RuleInfo]) -> dict[str, str]:

@@ -55,6 +55,11 @@ class Job(BaseModel):
     """The models without their weights, by what the page calls them."""
 
     @property
+    def source(self) -> str | None:
+        """The name of the model's file, if the client gave one."""
+        return self.labels.get(f"model/{self.id}")
+
+    @property
     def files(self) -> list[ResultFile]:
         return [*(self.report.files if self.report else ()), *self.graphs.values()]
 

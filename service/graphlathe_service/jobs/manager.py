@@ -112,11 +112,12 @@ class JobManager:
         # During an upgrade, the worker may have had other versions than the key names.
         if not (original and original.report and original.report.versions == self.library.versions):
             return None
+        other = job.labels.get(f"other/{job.id}")
         copy = job.ended(
             "succeeded",
             graphs=original.graphs,
             report=original.report.model_copy(
-                update={"id": job.id, "cached": True, "source": job.labels.get(f"model/{job.id}")}
+                update={"id": job.id, "cached": True, "source": job.source, "other": other}
             ),
         )
         try:

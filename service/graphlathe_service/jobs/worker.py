@@ -6,6 +6,7 @@ from pathlib import Path
 from graphlathe.errors import InvalidModel
 from graphlathe.limits import Limits
 from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, Options
+from graphlathe.report import Changes
 from graphlathe.task import Task
 from graphlathe_service.jobs.job import OPTIONS, Job, JobFolder, Outcome
 from graphlathe_service.jobs.runner import Library
@@ -44,6 +45,7 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         folder=folder.results,
         options=options if isinstance(options, Options) else Options(),
         limits=limits,
+        maps_changes=job.draws_graphs,
         may_fork=True,
         samples=_numbered(folder.samples),
         rules=_numbered(folder.rules),
@@ -51,7 +53,7 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         other=folder.other,
     )
     outcome: dict[str, Outcome]
-    models = {"before": folder.model}
+    models, changes = {"before": folder.model}, Changes(before=[], after=[])
     if isinstance(options, InspectOptions):
         outcome = {"inspection": pipeline.inspect(task, options)}
     elif isinstance(options, CheckOptions):
@@ -62,10 +64,14 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         outcome, models["after"] = {"report": pipeline.compare(task, options, folder.note_progress)}, folder.other
     else:
         outcome = {"report": (report := pipeline.run(task, folder.note_progress))}
-        parts = {f"part {number}": part.file for number, part in enumerate(report.parts, 1)}
+        parts = {f"part {number}": part.file for number, part in enumerate(report.parts)}
+        changes, report.changes = report.changes or changes, report.changes if task.options.trace else None
         models |= {label: folder.results / name for label, name in (parts or {"after": report.files[0].name}).items()}
     if job.draws_graphs:  # named after the id, so that no result can have the same name
-        outcome["graphs"] = {label: pipeline.draw(task, path, f"{job.id} {label}") for label, path in models.items()}
+        outcome["graphs"] = {
+            label: pipeline.draw(task, path, f"{job.id} {label}", changes.before if label == "before" else changes.after)
+            for label, path in models.items()
+        }
     return outcome
 
 

@@ -30,7 +30,7 @@ class BearerToken:
             if request.state.needs_token and not _OPEN.fullmatch(route_path(scope)):
                 detail = f"send the server's {variable('token')} as `Authorization: Bearer <token>`"
                 reply = problem_reply(request, Problem.of("unauthorized", detail), {"WWW-Authenticate": "Bearer"})
-            elif (scope["method"], route_path(scope)) == ("POST", "/session"):
+            elif route_path(scope) == "/session" and request.method in ("POST", "DELETE"):
                 reply = self._cookie_reply(request)
         await reply(scope, receive, send)
 
@@ -42,8 +42,12 @@ class BearerToken:
         return may_use_cookie and hmac.compare_digest(request.cookies.get(_COOKIE, "").encode(), self.proof.encode())
 
     def _cookie_reply(self, request: Request) -> Response:
-        reply = Response(status_code=204)
-        reply.set_cookie(_COOKIE, self.proof, path=address("/"), httponly=True, secure=request.url.scheme == "https")
+        """POST signs in, and DELETE signs out."""
+        reply, is_secure = Response(status_code=204), request.url.scheme == "https"
+        if request.method == "POST":
+            reply.set_cookie(_COOKIE, self.proof, path=address("/"), httponly=True, secure=is_secure)
+        else:
+            reply.delete_cookie(_COOKIE, path=address("/"), httponly=True, secure=is_secure)
         return reply
 
 

@@ -19,7 +19,7 @@ def download(file: ResultFile, saved_as: str, open_result: OpenResult, request_h
     known = {tag.strip().removeprefix("W/") for tag in ",".join(request_headers.getlist("if-none-match")).split(",")}
     if known & {etag, "*"}:
         return Response(status_code=304, headers={"ETag": etag})
-    headers = {"Accept-Ranges": "bytes", "ETag": etag, "Content-Disposition": _attachment(saved_as)}
+    headers = {"Accept-Ranges": "bytes", "ETag": etag, "Content-Disposition": attachment(saved_as)}
     status, start, stop = 200, 0, file.bytes
     wanted = request_headers.get("range", "")
     if wanted.lower().startswith("bytes=") and "," not in wanted and request_headers.get("if-range", etag) == etag:
@@ -46,6 +46,6 @@ def _span(wanted: str, size: int) -> tuple[int, int]:
     raise ProblemError(Problem.of(kind, detail), {"Content-Range": f"bytes */{size}"})
 
 
-def _attachment(name: str) -> str:
+def attachment(name: str) -> str:
     quoted = quote(name)
     return f'attachment; filename="{name}"' if quoted == name else f"attachment; filename*=utf-8''{quoted}"

@@ -19,7 +19,8 @@ class Query:
     model: type[BaseOptions]
     options: dict[str, object]
     inline: bool
-    graphs: bool
+    graphs: bool | None
+    """None leaves it to the route."""
     form: Form | None
     """What `reply` asks for, in place of Accept."""
 
@@ -37,7 +38,8 @@ def parse_query(parameters: QueryParams, model: type[BaseOptions]) -> Query:
             raise InvalidOption(f"option {name}: takes one value, but was given {len(values)}")
         if values:
             given[name] = values if repeats[name] else values[0]
-    inline, graphs = (_switch(name, given.pop(name, False)) for name in ("inline", "graphs"))
+    inline = _switch("inline", given.pop("inline", False))
+    graphs = _switch("graphs", given.pop("graphs")) if "graphs" in given else None
     if (reply := str(given.pop("reply", "")).upper()) and reply not in Form.__members__:
         raise InvalidOption("option reply: should be model, report or zip")
     model.check_each(given)  # refuse a typo now, not after gigabytes of upload

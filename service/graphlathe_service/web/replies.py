@@ -1,7 +1,11 @@
 """What the service says about a job, in each form of reply."""
 
+import re
+import time
+from datetime import UTC, datetime
 from functools import partial
-from typing import Self
+from pathlib import PurePath, PureWindowsPath
+from typing import Any, Self
 from urllib.parse import quote
 
 from pydantic import BaseModel, Field
@@ -10,15 +14,24 @@ from starlette.responses import Response
 
 from graphlathe.report import Check, Inspection, Report, ResultFile
 from graphlathe_service.jobs.endings import DELETED
-from graphlathe_service.jobs.job import Job, State
+from graphlathe_service.jobs.job import Command, Job, State
 from graphlathe_service.jobs.store import JobStore
 from graphlathe_service.problems import Problem, ProblemError, refusal
 from graphlathe_service.web import streams
 from graphlathe_service.web.accept import Form
 from graphlathe_service.web.addressing import address
-from graphlathe_service.web.downloads import download
+from graphlathe_service.web.downloads import attachment, download
 
 _FILE_NAMES = {"flat": "model.json", "text": "model.onnxtxt"}
+_EXTENSIONS = re.compile(r"(\.(onnx|onnxte?xt|json|zip|tar|t?gz|xz|bz2))+$", re.IGNORECASE)
+_FAR_AHEAD = datetime(9999, 1, 1, tzinfo=UTC).timestamp()  # a lifetime may be infinite
+
+
+class Download(BaseModel):
+    """The whole result as one file."""
+
+    name: str
+    url: str
 
 
 class JobStatus(BaseModel):
@@ -29,10 +42,16 @@ class JobStatus(BaseModel):
     error: Problem | None
     inspection: Inspection | None = None
     check: Check | None = None
-    graphs: dict[str, str] = Field(default={}, description="With `graphs`: the address of each model without weights.")
+    graphs: dict[str, str] = Field(default={}, description="The address of each model without its weights.")
+    command: Command | None = None
+    source: str | None = Field(default=None, description="The name of the model's file.")
+    options: dict[str, Any] = Field(default={}, description="Those that the request gave.")
+    seconds: float = Field(default=0, description="From the end of the upload until now, or until the job ended.")
+    expires: datetime | None = Field(default=None, description="When a job that has ended is deleted, at the latest.")
+    download: Download | None = None
 
     @classmethod
-    def of(cls, job: Job) -> Self:
+    def of(cls, job: Job, lifetime: float) -> Self:
         return cls(
             id=job.id,
             state=job.state,
@@ -42,12 +61,18 @@ class JobStatus(BaseModel):
             inspection=job.inspection,
             check=job.check,
             graphs={name: f"{_job_url(job.id)}/graphs/{quote(name)}" for name in job.graphs},
+            command=job.command,
+            source=job.source,
+            options=job.options,
+            seconds=round((job.finished or time.time()) - job.created, 3),
+            expires=datetime.fromtimestamp(min(job.finished + lifetime, _FAR_AHEAD), UTC) if job.finished else None,
+            download=_download_of(job),
         )
 
 
-def accepted_reply(job: Job) -> Response:
+def accepted_reply(job: Job, lifetime: float) -> Response:
     headers = {"Location": _job_url(job.id), "Preference-Applied": "respond-async", "X-Cache": _cache_use(job)}
-    return Response(JobStatus.of(job).model_dump_json(), 202, headers, Form.REPORT)
+    return Response(JobStatus.of(job, lifetime).model_dump_json(), 202, headers, Form.REPORT)
 
 
 def outcome_reply(store: JobStore, job: Job, form: Form, inline: bool) -> Response:
@@ -91,6 +116,28 @@ def file_reply(store: JobStore, job: Job, name: str, request_headers: Headers) -
         detail = f"the job has no file {name!r}; its state is {job.state} and its files are {list(files)}"
         raise refusal("not-found", detail)
     return download(files[name], _saved_as(job, files[name]), partial(store.open_result, job), request_headers)
+
+
+def download_reply(store: JobStore, job: Job, request_headers: Headers) -> Response:
+    if not (job.report and (whole := _download_of(job))):
+        raise refusal("not-found", f"the job has no files; its state is {job.state}")
+    if len(job.report.files) == 1:
+        return download(job.report.files[0], whole.name, partial(store.open_result, job), request_headers)
+    reply = outcome_reply(store, job, Form.ZIP, inline=False)
+    reply.headers["Content-Disposition"] = attachment(whole.name)
+    return reply
+
+
+def _download_of(job: Job) -> Download | None:
+    """Several files are one zip. A browser renames a second model.onnx.data, and the model would then read the first."""
+    if not (job.report and (files := job.report.files)):
+        return None
+    name = _saved_as(job, files[0])
+    if job.report.parts or "name" not in job.options:
+        source = "".join(filter(str.isprintable, PureWindowsPath(job.source or "").name))  # either kind of slash
+        ending = ".parts" if job.report.parts else f".optimized{PurePath(name).suffix}"
+        name = (_EXTENSIONS.sub("", source) or "model") + ending
+    return Download(name=name if len(files) == 1 else f"{_EXTENSIONS.sub('', name)}.zip", url=f"{_job_url(job.id)}/download")
 
 
 def graph_reply(store: JobStore, job: Job, name: str, request_headers: Headers) -> Response:

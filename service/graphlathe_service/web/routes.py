@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
 from graphlathe.report import Check, Inspection, RuleInfo
-from graphlathe_service.html_report import HTML_HEADERS, job_page
+from graphlathe_service.html_report import HTML_HEADERS, Links, job_page
 from graphlathe_service.jobs.endings import ABANDONED
 from graphlathe_service.jobs.job import OPTIONS, Command, Job
 from graphlathe_service.jobs.manager import JobManager
@@ -22,6 +22,7 @@ from graphlathe_service.web.replies import (
     JobStatus,
     accepted_reply,
     answer_of,
+    download_reply,
     file_reply,
     graph_reply,
     outcome_reply,
@@ -109,11 +110,12 @@ async def _run(command: Command, request: Request, jobs: JobManager) -> Response
     has_files = command in ("optimize", "split")
     form = query.form or choose_form(_header(request, "accept")) if waits and has_files else Form.REPORT
     receive = partial(receive_upload, request, query, jobs.settings.max_upload_size)
-    job = await jobs.submit(command, receive, draws_graphs=query.graphs)
+    has_report = command not in ("check", "inspect")
+    job = await jobs.submit(command, receive, draws_graphs=has_report if query.graphs is None else query.graphs)
     if not waits:
-        return accepted_reply(job)
+        return accepted_reply(job, jobs.settings.result_ttl)
     job = await _outcome(job, request, jobs)
-    if command in ("check", "inspect"):
+    if not has_report:
         return Response(answer_of(job).model_dump_json(), media_type=Form.REPORT)
     return await asyncio.to_thread(outcome_reply, jobs.store, job, form, query.inline)
 
@@ -150,12 +152,11 @@ async def list_passes(jobs: Jobs) -> list[RuleInfo]:
 @router.get("/jobs/{id}", tags=["Jobs"], response_model=JobStatus, responses=schema.JOB_RESPONSES)
 def get_job(job_id: JobId, request: Request, jobs: Jobs) -> Response:
     """A job's state, and its report or error once it has ended. A browser gets it as a page."""
-    status, home = JobStatus.of(jobs.find(job_id)), address(f"/#job={job_id}")
+    status, home = JobStatus.of(jobs.find(job_id), jobs.settings.result_ttl), address(f"/#job={job_id}")
     if prefers_html(_header(request, "accept")):
-        return HTMLResponse(
-            job_page(status.state, status.progress, status.report, status.error, jobs.library.catalogue, home),
-            headers={**HTML_HEADERS, "Vary": "Accept"},
-        )
+        links = Links(home, status.download)
+        page = job_page(status.state, status.progress, status.report, status.error, jobs.library.catalogue, links)
+        return HTMLResponse(page, headers={**HTML_HEADERS, "Vary": "Accept"})
     return Response(status.model_dump_json(), headers={"Vary": "Accept"}, media_type=Form.REPORT)
 
 
@@ -163,6 +164,12 @@ def get_job(job_id: JobId, request: Request, jobs: Jobs) -> Response:
 def get_file(job_id: JobId, name: str, request: Request, jobs: Jobs) -> Response:
     """One of the report's `files`. `Range` and `If-None-Match` are supported."""
     return file_reply(jobs.store, jobs.find(job_id), name, request.headers)
+
+
+@router.get("/jobs/{id}/download", tags=["Jobs"], response_class=Response, responses=schema.DOWNLOAD_RESPONSES)
+def get_download(job_id: JobId, request: Request, jobs: Jobs) -> Response:
+    """The whole result as one file that is named after the source: the model, or a zip if there are several files."""
+    return download_reply(jobs.store, jobs.find(job_id), request.headers)
 
 
 @router.get("/jobs/{id}/graphs/{name}", tags=["Jobs"], response_class=Response, responses=schema.FILE_RESPONSES)

@@ -25,6 +25,10 @@ FILE_RESPONSES: Responses = {
     304: {"description": "`If-None-Match` has the file's ETag."},
 }
 
+DOWNLOAD_RESPONSES: Responses = FILE_RESPONSES | {
+    200: {"description": "The file.", "content": {form.value: {"schema": _FILE} for form in (Form.MODEL, Form.ZIP)}}
+}
+
 JOB_RESPONSES: Responses = {200: {"content": {"text/html": {"schema": {"type": "string"}}}}}
 
 _CACHE = {
@@ -82,8 +86,9 @@ _INLINE = {
 _GRAPHS = {
     "name": "graphs",
     "in": "query",
-    "description": "Also keep each model without its weights, for a viewer. The job lists them under `graphs`.",
-    "schema": {"type": "boolean", "default": False},
+    "description": "Keep each model without its weights, for a viewer, with the changed nodes marked. The job lists "
+    "them under `graphs`. By default, every job that has a report does.",
+    "schema": {"type": "boolean"},
 }
 
 _REPLY = {
