@@ -48,7 +48,7 @@ class Journal:
             replaced = [origin for node, origin in gone.items() if _computes_data(node)]
             earlier = [origin for origin in replaced if isinstance(origin, Step)]
             rules = dict.fromkeys(filter(None, [*(name for step in earlier for name in step.rules), rule]))
-            stays_fused = len(made) == len(replaced) == 1 and any(step.is_fusion for step in earlier)
+            stays_fused = len(replaced) == 1 and any(step.is_fusion for step in earlier)
             step = Step(tuple(rules), replaced, stays_fused or len(replaced) > len(made))
             self.origins |= dict.fromkeys(made, step)
 

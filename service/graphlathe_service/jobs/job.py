@@ -60,6 +60,10 @@ class Job(BaseModel):
         return self.labels.get(f"model/{self.id}")
 
     @property
+    def other(self) -> str | None:
+        return self.labels.get(f"other/{self.id}")
+
+    @property
     def files(self) -> list[ResultFile]:
         return [*(self.report.files if self.report else ()), *self.graphs.values()]
 

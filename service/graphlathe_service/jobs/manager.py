@@ -112,12 +112,11 @@ class JobManager:
         # During an upgrade, the worker may have had other versions than the key names.
         if not (original and original.report and original.report.versions == self.library.versions):
             return None
-        other = job.labels.get(f"other/{job.id}")
         copy = job.ended(
             "succeeded",
             graphs=original.graphs,
             report=original.report.model_copy(
-                update={"id": job.id, "cached": True, "source": job.source, "other": other}
+                update={"id": job.id, "cached": True, "source": job.source, "other": job.other}
             ),
         )
         try:

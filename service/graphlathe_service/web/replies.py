@@ -45,6 +45,7 @@ class JobStatus(BaseModel):
     graphs: dict[str, str] = Field(default={}, description="The address of each model without its weights.")
     command: Command | None = None
     source: str | None = Field(default=None, description="The name of the model's file.")
+    other: str | None = Field(default=None, description="The name of the second model's file.")
     options: dict[str, Any] = Field(default={}, description="Those that the request gave.")
     seconds: float = Field(default=0, description="From the end of the upload until now, or until the job ended.")
     expires: datetime | None = Field(default=None, description="When a job that has ended is deleted, at the latest.")
@@ -63,6 +64,7 @@ class JobStatus(BaseModel):
             graphs={name: f"{_job_url(job.id)}/graphs/{quote(name)}" for name in job.graphs},
             command=job.command,
             source=job.source,
+            other=job.other,
             options=job.options,
             seconds=round((job.finished or time.time()) - job.created, 3),
             expires=datetime.fromtimestamp(min(job.finished + lifetime, _FAR_AHEAD), UTC) if job.finished else None,

@@ -12,18 +12,11 @@ from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, FileSystemLoader, Template
 
 from graphlathe_service import html_report
-from graphlathe_service.jobs.job import OPTIONS, Command
-from graphlathe_service.option_fields import option_fields
 from graphlathe_service.web.accept import prefers_html
 from graphlathe_service.web.addressing import address
+from graphlathe_service.web.page.choices import RUNTIMES, TASKS, field_sets
 
 _HERE = Path(__file__).parent
-_COMMON: dict[Command, tuple[str, ...]] = {
-    "optimize": ("precision", "opset", "target", "input_shapes", "measure"),
-    "split": ("parts",),
-    "compare": ("max_error", "measure"),
-    "inspect": ("search",),
-}
 _POLICY = "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'self'; form-action 'none'; base-uri 'none'"
 _HEADERS = {**html_report.HTML_HEADERS, "Content-Security-Policy": _POLICY, "Cache-Control": "no-store"}
 
@@ -51,12 +44,12 @@ def _template() -> Template:
 async def home(request: Request) -> Response:
     if not prefers_html(request.headers.get("accept", "")):
         return RedirectResponse(address("/docs") if address("") else "docs", headers={"Vary": "Accept"})
-    commands = {}
-    for command, common in _COMMON.items():
-        fields = {field.name: field for field in option_fields(OPTIONS[command])}
-        commands[command] = [fields.pop(name) for name in common], list(fields.values())
     page = _template().render(
-        root=address(""), commands=commands, needs_token=getattr(request.state, "needs_token", None)
+        root=address(""),
+        tasks=TASKS,
+        runtimes=RUNTIMES,
+        field_sets=field_sets(),
+        needs_token=getattr(request.state, "needs_token", None),
     )
     return HTMLResponse(page, headers={**_HEADERS, "Vary": "Accept"})
 
@@ -68,9 +61,10 @@ async def theme() -> Response:
 
 @router.get("/assets/netron/index.html")
 def viewer() -> Response:
-    """Netron's own page, with our script after its first."""
+    """Netron's own page, with our script and style after its first script."""
     page = (_netron_folder() / "index.html").read_text("utf-8")
-    page = re.sub("(?<=</script>)", '<script src="../viewer.js"></script>', page, count=1)
+    ours = '<script src="../viewer.js"></script><link rel="stylesheet" href="../marks.css">'
+    page = re.sub("(?<=</script>)", ours, page, count=1)
     return HTMLResponse(
         page, headers=_HEADERS | {"Content-Security-Policy": f"{_POLICY}; style-src 'self' 'unsafe-inline'"}
     )
