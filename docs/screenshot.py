@@ -18,9 +18,14 @@ if __name__ == "__main__":
         TemporaryDirectory() as folder,
         serve(Path(folder)) as server,
         launched(shutil.which("chromium")) as browser,
-        visiting(browser, f"{server.http.base_url}/", width=1050) as visit,
+        visiting(browser, f"{server.http.base_url}/", {"width": 1280, "height": 720}) as visit,
     ):
-        visit.run("Optimize", model=("classifier.onnx", (ROOT / "examples/classifier.onnx").read_bytes()))
-        expect(visit.page.frame_locator("iframe").locator("#origin")).to_contain_text("Softmax")
+        visit.drop({"classifier.onnx": (ROOT / "examples/classifier.onnx").read_bytes()})
+        expect(visit.page.locator("#today")).to_contain_text("Runs as it is")
+        visit.page.locator("#target-onnxruntime").check()
+        visit.run()
+        visit.page.get_by_role("button", name="Before").click()
+        expect(visit.page.locator("#marks")).to_contain_text("removed")
+        visit.page.evaluate("scrollTo(0, 0)")
         visit.page.wait_for_timeout(1000)  # the viewer fades in
         visit.page.screenshot(path=ROOT / "docs/page.png", full_page=True)

@@ -13,7 +13,7 @@ pytestmark = on_both_back_ends
 
 
 def test_a_finished_job_keeps_its_result_alone_until_deleted(server):
-    report = server.optimize(REDUCIBLE, seed=101).json()
+    report = server.optimize(REDUCIBLE, seed=101, graphs=False).json()
     url = f"/jobs/{report['id']}"
     assert eventually(lambda: len(server.files_of(report["id"])) == 1)
     assert server.http.delete(url).status_code == 204

@@ -67,8 +67,9 @@ def test_a_200_mb_model_goes_through_nginx_as_a_job(proxied):
 def test_the_page_and_swagger_ui_work_under_a_prefix(proxied, chromium):
     with visiting(chromium, proxied) as visit:  # which fails on any address without the prefix
         page = visit.page
-        visit.run("Optimize", model=("a.onnx", REDUCIBLE))
-        expect(page.frame_locator("iframe").locator("#origin")).to_contain_text("Relu")
+        visit.drop({"a.onnx": REDUCIBLE})
+        visit.run()
+        expect(visit.graph.locator("#origin")).to_contain_text("Relu")
         assert op_types(visit.download(page.get_by_role("link", name="Download"))[1]) == ["Relu"]
         page.get_by_role("link", name="HTTP API").click()
         operation = page.locator("#operations-Service-version")

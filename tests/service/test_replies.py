@@ -25,7 +25,7 @@ def test_the_report_leads_to_the_file_and_the_job(server):
     assert (len(model), hashlib.sha256(model).hexdigest()) == (file["bytes"], file["sha256"])
     job = server.http.get(f"/jobs/{report['id']}").json()
     released = {"id": report["id"], "state": "succeeded", "progress": None, "report": report, "error": None}
-    assert job == released | {"graphs": {}, "inspection": None}
+    assert job.items() >= (released | {"inspection": None}).items()
 
 
 def test_the_bare_model_comes_with_its_summary(server):

@@ -15,12 +15,12 @@ TASKS: dict[Command, str] = {
 }
 RUNTIMES: dict[TargetName, str] = {
     "portable": "Anywhere",
-    "onnxruntime": "onnxruntime, CPU",
+    "onnxruntime": "onnxruntime",
     "openvino": "OpenVINO",
-    "web": "Browser, CPU",
-    "webgpu": "Browser, WebGPU",
+    "web": "Browser (WASM)",
+    "webgpu": "Browser (WebGPU)",
     "tensorrt": "TensorRT",
-    "cuda": "onnxruntime, CUDA",
+    "cuda": "onnxruntime CUDA",
     "opencv": "OpenCV 5",
     "opencv4": "OpenCV 4",
     "tract": "tract",

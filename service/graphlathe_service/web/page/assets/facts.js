@@ -38,7 +38,7 @@ function today() {
   if (!answer) return [problem && `The check failed: ${problem.detail}. `, button("See where it runs", () => whereItRuns.ask(), "link")];
   const line = (status, lead) => {
     const titles = answer.targets.filter((each) => each.status === status).map((each) => runtimeTitle(each.target));
-    return titles.length > 0 && element("div", {}, element("b", { className: STANDINGS[status][1] }, lead), " ", titles.join("; "));
+    return titles.length > 0 && element("div", {}, element("b", { className: STANDINGS[status][1] }, lead), " ", titles.join(", "));
   };
   return [line("passed", "Runs as it is:"), line("failed", "Needs changes:"), line("listed", "Its ops fit, but it was not run:")];
 }

@@ -36,7 +36,7 @@ function verdictOf({ command }, { validation, runtime, speed, precision, unchang
   const pair = `${source ?? "The first model"} and ${other ?? "the second"}`;
   if (command === "compare" && validation.status === "passed") return [`${pair} agree.`, "passed"];
   if (command === "compare") return validation.status === "failed" ? [`${pair} differ.`, "failed"] : [`${pair} could not be run.`, "warned"];
-  const title = runtime && runtimeTitle(runtime.target);
+  const title = runtime?.target === "web" ? "onnxruntime-web" : runtimeTitle(runtime?.target); // no browser is started
   const there = { passed: ` It ran in ${title}.`, listed: ` Its ops fit ${title}, but it was not run there.` }[runtime?.status] ?? "";
   if (unchanged) return [`Nothing changed. There was nothing to simplify, so keep your original.${there}`, "warned"];
   if (validation.status !== "passed") return [`Done, but its answers were not checked.${there}`, "warned"];
@@ -67,7 +67,7 @@ function ofReport(job, report) {
       worst?.summary,
       precision && `${several(precision.converted, "node")} converted, ${count(precision.kept.length)} kept.`,
       speed?.warning,
-      runtime?.note,
+      runtime?.note && `On the server, ${runtime.note}.`,
       ...(runtime?.obstacles.slice(0, 5).map(obstacleLine) ?? []),
       ...hints.map((hint) => `Hint: ${hint}`),
     ]),

@@ -28,13 +28,9 @@ export const typeOf = ({ dtype, shape }) => (dtype ?? "?") + (shape ? `[${shape.
 
 export const runtimeTitle = (target) => document.getElementById(`target-${target}`)?.dataset.title ?? target;
 
-const DOINGS = {
-  optimize: "Optimizing", check: "Checking", inspect: "Inspecting", compare: "Comparing", split: "Splitting", join: "Joining",
-};
-
 export function jobTitle({ command, source, other }) {
   const second = other ? ` ${command === "join" ? "and" : "with"} ${other}` : "";
-  return `${DOINGS[command]} ${source ?? "a model"}${second}`;
+  return `${capitalized(command)} ${source ?? "a model"}${second}`;
 }
 
 const STAGES = [
