@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 export NODE_PATH := $(abspath $(VENV))/web/node_modules$(if $(NODE_PATH),:$(NODE_PATH))
 
-.PHONY: serve test dev runtimes lint format openapi rules docs screenshot bench bench-int8 pins
+.PHONY: kernels serve test dev runtimes lint format openapi rules docs screenshot bench bench-int8 pins
 
 # make serve ARGS="--port 9000"
 serve: $(VENV)/.runtime
@@ -39,6 +39,11 @@ openapi: $(VENV)/.runtime
 docs rules: $(VENV)/.runtime
 	$(BIN)/python docs/list_rules.py > docs/rules.md
 	$(BIN)/python docs/list_options.py > docs/options.md
+
+# After a change to the pinned onnxruntime.
+kernels: $(VENV)/.runtime
+	$(BIN)/python -W ignore -m graphlathe.targets.portable.registry > registry.json
+	mv registry.json core/graphlathe/targets/portable/
 
 screenshot: $(VENV)/.dev
 	$(BIN)/python docs/screenshot.py

@@ -1,8 +1,11 @@
+import json
+
 import numpy as np
 import onnx
 import pytest
 
 import graphlathe
+from graphlathe.targets.portable import registry
 from graphlathe.validation.compare import Tolerance, compare
 from graphs import assert_equivalent, fired, model, ops, optimize, parse
 
@@ -183,3 +186,43 @@ def test_samples_and_test_shapes_help_where_guessing_fails(tmp_path):
 )
 def test_comparison(want, got, agrees):
     assert (compare("y", want, got, Tolerance(None, None, 0)).mismatch is None) == agrees
+
+
+def test_three_wrong_rules_in_a_row_are_found_where_the_error_starts(inject):
+    attempts = []
+
+    def plant(op):
+        def is_off(node, build):
+            return None if node.inputs[0].made_by("Mul") else build.like(node, build.op("Mul", node.inputs[0], factor))
+
+        is_off.__name__, factor = f"wrong_{op}", {"Tanh": 1.001, "Sin": 1.05, "Erf": 3.0}[op]
+        inject(op)(is_off)
+
+    for op in ("Tanh", "Sin", "Erf"):
+        plant(op)
+    inject("Softplus")(lambda node, build: attempts.append(build.context) and None)
+    code = "t = Transpose(Transpose(Identity(x))) + 0.0; Softplus(Erf(Neg(Neg(Cos(Sin(Cos(Tanh(Exp(t))))))))"
+    assert validate(model(code + ")")).dropped_rules == ["wrong_Erf", "wrong_Sin", "wrong_Tanh"]
+    assert len(set(map(id, attempts))) <= 12
+
+
+def test_a_search_that_runs_out_of_time_keeps_the_exact_rules_and_says_so(inject, monkeypatch):
+    @inject("Floor", exact=False)
+    def drop_floor(node, build):
+        return node.inputs[0]
+
+    monkeypatch.setattr("graphlathe.pipeline.job.Job.is_short_of_time", lambda _: True)
+    after, report = optimize(model("Floor(Identity(x)), x * 2.0 * 3.0"), validation="auto")
+    assert (report.validation.status, sorted(ops(after).split())) == ("passed", ["Floor", "Mul", "Mul"])
+    assert any("only exact rules are kept" in hint for hint in report.hints)
+
+
+def test_made_up_inputs_keep_the_original_in_a_sane_range():
+    found = graphlathe.compare(
+        model("Exp(x * 30.0) * 1.0", x="float[N,64]"), model("Exp(x * 30.0) * 2.0", x="float[N,64]")
+    )
+    assert 1 < found.validation.errors[0].error < 1e12
+
+
+def test_the_kernels_that_are_written_down_are_the_installed_ones():
+    assert json.dumps(registry.registry()) == json.dumps(registry.installed_registry()), "run `make kernels`"

@@ -162,3 +162,9 @@ def test_a_model_that_cannot_be_converted_is_no_usage_error(server):
 def test_the_help_lists_the_options_in_groups():
     text = run_here("optimize --help").stdout
     assert text.index("Runtime:") < text.index("--opset") < text.index("Precision:") < text.index("--max-error")
+
+
+def test_onnxruntime_is_not_imported_where_nothing_is_run():
+    done = run("optimize in.onnx out.onnx --validation off", PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "onnx" in imported, "onnxruntime" in imported) == (0, True, False)

@@ -19,6 +19,7 @@ from graphlathe.ir import Model, dtypes
 from graphlathe.options import Options
 from graphlathe.report import Validation
 from graphlathe.rewrite.context import Context
+from graphlathe.runtime import Background
 from graphlathe.targets import target_named
 from graphlathe.transforms import TransformOptions
 from graphlathe.validation import samples
@@ -44,16 +45,15 @@ class Reference:
             whole = original.prepared(uncut, lowered=True) if self.is_cut else target
             outputs = set() if options.inputs else {endpoint.name for endpoint in target.model.graph.outputs}
             feedback = {state: output for state, output in whole.feedback.items() if output in outputs}
-            of_the_whole = self.validator = self._validator(
-                self.runnable(original, whole), whole.model, target.model, feedback
-            )
+            self._validator = self._new_validator(self.runnable(original, whole), whole.model, target.model, feedback)
+            of_the_whole = self._validator
             if not (self.is_cut and self.validator.obstacle):
                 return
         except InvalidOption:
             if not self.is_cut:  # or else the samples and shapes may be meant for the cut's inputs
                 raise
         try:
-            self.validator = self._validator(self._runnable(target.model), target.model, target.model, {})
+            self._validator = self._new_validator(self._runnable(target.model), target.model, target.model, {})
         except InvalidOption:
             if of_the_whole:  # they were meant for the whole, so its obstacle is the one to report
                 return
@@ -61,6 +61,16 @@ class Reference:
         self.validator.notes.append(
             "the whole original was not run, so the reference is the same cut without optimization"
         )
+
+    @property
+    def validator(self) -> Validator:
+        """The original is run while the optimizer works, and this waits for that."""
+        self._recording.wait()
+        return self._validator
+
+    @property
+    def contradicted_dim_name(self) -> str | None:
+        return self._validator.contradicted_dim_name
 
     def baseline(self) -> Runner:
         """What a result is timed against. A model that is cut at its inputs races the same cut, not optimized."""
@@ -85,7 +95,7 @@ class Reference:
     def _runnable(self, model: Model) -> Runnable:
         return Runnable(scan(self._written(model, self.scratch.new_file().name)), self.original.task.custom_op_library)
 
-    def _validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
+    def _new_validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
         limits = self.original.task.limits
         task = self.original.task
         feeds = [
@@ -97,7 +107,9 @@ class Reference:
             feeds = samples.in_slices(*feeds[0], model)
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")
-        return Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+        validator = Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+        self._recording = Background(validator.record)
+        return validator
 
     def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:
         paths = [as_onnx_file(path, self.scratch) for path in paths]

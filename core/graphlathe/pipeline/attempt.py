@@ -50,7 +50,7 @@ class Result:
         self.validation.status, self.validation.reason = "failed", reason
 
     def discard(self) -> None:
-        shutil.rmtree(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def attempt(job: Job, plan: Plan, start: Draft | None = None, *, validates: bool = True) -> Result:

@@ -153,7 +153,7 @@ class _Fitting:
             candidate.discard()
             return runs, candidate.suspects
 
-        if dropped := rules_at_fault(runs_without, result.suspects, frozenset()):
+        if dropped := rules_at_fault(runs_without, result.suspects):
             yield plan.without(dropped, f"with the dropped rules, {self.backend.title} does not take the result")
 
     def _attempt(self, plan: Plan) -> Result | None:

@@ -54,7 +54,7 @@ class Job:
         if task.options.validation != "off":
             with stage("validate"):
                 self.reference = self._make_reference()
-            if task.options.trust_dim_names and (name := self.reference.validator.contradicted_dim_name):
+            if task.options.trust_dim_names and (name := self.reference.contradicted_dim_name):
                 self.plan = self.plan.changed(trust_dim_names=False)
                 self.assumptions.append(f"dim names are not trusted: {name} has two sizes in one validation input")
         self.backend: Backend | None = None
@@ -91,9 +91,13 @@ class Job:
     def validator(self) -> "Validator":
         return self.sure_reference.validator
 
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
     def is_short_of_time(self) -> bool:
         """Whether a search should settle for what it has, so that the job ends within its limit."""
-        return time.monotonic() - self._start > self.task.limits.job_time_limit * _SEARCH_SHARE
+        return self.seconds > self.task.limits.job_time_limit * _SEARCH_SHARE
 
     def write(self, layout: Layout, *, is_result: bool = False) -> tuple[Path, list[ResultFile]]:
         """A result gets a folder of its own. All else is overwritten by the next."""

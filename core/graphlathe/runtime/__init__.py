@@ -1,10 +1,11 @@
 """Running onnxruntime in a child process, so that a crash of it is an error and no more."""
 
 from graphlathe.runtime.child import Settings, alternate, operator_schemas, version, warm_up
-from graphlathe.runtime.process import Crashed, RunFailed, call, job_scope
+from graphlathe.runtime.process import Background, Crashed, RunFailed, call, job_scope, start_early
 from graphlathe.runtime.session import Feed, Session, run_once
 
 __all__ = [
+    "Background",
     "Crashed",
     "Feed",
     "RunFailed",
@@ -15,6 +16,7 @@ __all__ = [
     "job_scope",
     "operator_schemas",
     "run_once",
+    "start_early",
     "version",
     "warm_up",
 ]

@@ -1,4 +1,4 @@
-"""What runs in the child process. A fresh interpreter starts here, so this module imports little."""
+"""What runs in the child process. It imports onnxruntime late, since a parent may never need that."""
 
 import json
 import os
@@ -9,14 +9,15 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module, metadata
 from typing import IO, Any
-
-import onnxruntime
 
 from graphlathe.cpus import usable_cpus
 
 _SECONDS_BETWEEN_PARENT_CHECKS = 0.1
 _SHORTEST_TIMING = 0.002
+_SMALLEST_MODEL = '<ir_version: 8, opset_import: ["" : 17]> g (float x) => (float y) { y = Neg(x) }'
 _sessions: dict[int, Any] = {}
 
 
@@ -73,6 +74,8 @@ def _from_its_folder(path: str) -> str:
 
 
 def _open(model: bytes | str, settings: Settings) -> Any:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     # Left to itself, onnxruntime starts a thread for each core of the machine, whatever the container may use.
     allowed = 0 if (cpus := usable_cpus()) == os.cpu_count() else cpus
@@ -105,6 +108,8 @@ def open_session(key: int, model: bytes | str, settings: Settings) -> tuple[list
 
 
 def run(key: int, feed: dict[str, Any], seconds: float | None) -> list[Any]:
+    import onnxruntime
+
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
     alarm = threading.Timer(seconds or 0, setattr, (options, "terminate", True))
@@ -162,17 +167,29 @@ def run_once(model: bytes, feed: dict[str, Any]) -> list[Any]:
     return list(_open(model, Settings(threads=1)).run(None, feed))
 
 
+def get_ready() -> None:
+    """What the first validation would otherwise wait for."""
+    import onnx.parser
+
+    warm_up(model := onnx.parser.parse_model(_SMALLEST_MODEL).SerializeToString())
+    onnx.checker.check_model(model, full_check=True)
+
+
 def warm_up(model: bytes) -> None:
     """Fill onnxruntime's registries in this very process, so that children forked from it need not."""
     _open(model, Settings(threads=1))
 
 
+@cache
 def version() -> str:
-    return str(onnxruntime.__version__)
+    try:
+        return metadata.version("onnxruntime")
+    except metadata.PackageNotFoundError:  # another build, such as onnxruntime-gpu
+        return str(import_module("onnxruntime").__version__)
 
 
 def operator_schemas() -> list[Any]:
-    return list(onnxruntime.capi._pybind_state.get_all_operator_schema())
+    return list(import_module("onnxruntime.capi._pybind_state").get_all_operator_schema())
 
 
 def main() -> None:

@@ -50,7 +50,7 @@ class Style:
     single_batch: bool = False
     is_gentle: bool = False
     """Positive floats and the smallest integers, for models that take logarithms or index with them."""
-    loudness: int = 1
+    loudness: float = 1
     """The scale of floats. Detectors find nothing in quiet noise."""
     is_ragged: bool = False
     """Whether images have sizes that their strides do not divide."""

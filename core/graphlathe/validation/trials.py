@@ -13,7 +13,7 @@ from graphlathe.limits import Limits
 from graphlathe.options import Options
 from graphlathe.runtime import Feed, RunFailed
 from graphlathe.transforms.transform import AnyTransform
-from graphlathe.validation.compare import is_informative
+from graphlathe.validation.compare import is_informative, leaves
 from graphlathe.validation.guesses import LOUDNESSES, STYLES, CannotGuess, Guesser, Style
 from graphlathe.validation.runnable import Runnable
 from graphlathe.validation.runner import Trial
@@ -21,6 +21,7 @@ from graphlathe.validation.runner import Trial
 _MOST_REJECTIONS = 100
 _MOST_WASTED_SECONDS = 100
 _BRANCH_ATTEMPTS = 6
+_WILD, _QUIET = 1e12, 1 / 16
 
 
 class TrialSearch:
@@ -107,10 +108,27 @@ class TrialSearch:
                 self.rejections.append(str(error))
                 continue
             if self._try(feed):
+                style = self._calmed(guesser, style, run, shapes)
                 if not style.single_batch and style.sizes != "ones":  # a last resort does not become the habit
                     self._styles = [style, *(other for other in self._styles if other != style)]
                 return True
         return False
+
+    def _calmed(self, guesser: Guesser, style: Style, run: int, shapes: Mapping[str, Sequence[int]]) -> Style:
+        """If the latest trial drove the original out of any sane range, a gentler one that does not takes its place."""
+        gentle = replace(style, is_gentle=True)
+        for calmer in (replace(style, loudness=_QUIET), gentle) if self._is_wild(self.trials[-1]) else ():
+            if self._try(guesser.feed(calmer, run, shapes)):
+                if not self._is_wild(self.trials[-1]):
+                    del self.trials[-2]
+                    return calmer
+                self.trials.pop()
+        return style
+
+    def _is_wild(self, trial: Trial) -> bool:
+        """Huge negative numbers alone are a mask's fills."""
+        floats = (leaf for name in self.outputs for leaf in leaves(trial.values[name]) if leaf.dtype.kind == "f")
+        return any(float(np.fmax.reduce(leaf, axis=None, initial=0)) > _WILD for leaf in floats)
 
     def _try(self, feed: Feed, *, origin: str | None = None, must_be_new: bool = False) -> bool:
         """With `must_be_new`, a run only counts if it takes a new branch or wakes a detector."""

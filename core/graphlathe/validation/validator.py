@@ -58,8 +58,13 @@ class Validator:
         self.original_loads, self._transforms = False, transforms
         self._gauges: dict[Hashable, Gauge] = {}
         self._trials: dict[Hashable, list[Trial]] = {}
+
+    def record(self) -> None:
+        """Finds inputs that the original takes, and what it makes of them. All else needs that done."""
+        [original], feedback = self.original.parts, self.original.feedback
+        model, samples, limits = self.model, self.samples, self.limits
         try:
-            search = TrialSearch(original, model, options, self.outputs, self.cut_inputs, transforms)
+            search = TrialSearch(original, model, self.options, self.outputs, self.cut_inputs, self._transforms)
         except RunFailed as error:
             advice = "for custom ops, give the command line or Python their library as custom_op_library"
             if "opset" in str(error).lower() and "under development" in str(error):

@@ -159,6 +159,10 @@ def _run_on(server: str, task: Task, comparing: CompareOptions | None) -> Report
 def _run(task: Task, comparing: CompareOptions | None) -> Report:
     with display.progress() as note_progress:
         gc.disable()  # imports and graphs make many objects and little garbage, and this process is ours
+        from graphlathe import runtime
+
+        if task.options.validation != "off":
+            runtime.start_early()
         from graphlathe import pipeline
 
         atexit.register(gc.freeze)  # or else the interpreter scans it all once more on its way out

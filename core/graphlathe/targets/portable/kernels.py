@@ -1,32 +1,19 @@
 """Which ops and types onnxruntime has kernels for."""
 
-from collections import defaultdict
 from functools import cache
 from typing import Any
 
 from onnx import ModelProto, helper
-from onnxruntime.capi import _pybind_state
 
 from graphlathe.ir import Node, Operator, dtypes
 from graphlathe.runtime import RunFailed, Session, Settings
+from graphlathe.targets.portable.registry import registry
 
 
-@cache
-def _kernels() -> dict[tuple[str, str], list[Any]]:
-    kernels = defaultdict(list)
-    for kernel in _pybind_state.get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider":
-            kernels[kernel.domain, kernel.op_name].append(kernel)
-    return kernels
-
-
-def kernels_of(operator: Operator) -> list[Any]:
-    def serves(first: int, last: int) -> bool:  # a range without an end covers only its first version
-        return first == operator.since or first < operator.since <= last < 2**31 - 1
-
-    return [
-        kernel for kernel in _kernels().get((operator.domain, operator.op_type), ()) if serves(*kernel.version_range)
-    ]
+def kernels_of(operator: Operator) -> list[dict[str, str]]:
+    """The types that each takes."""
+    kernels = registry().get(f"{operator.domain}::{operator.op_type}", ())
+    return [types for first, last, types in kernels if first <= operator.since <= last]
 
 
 def is_spelled_out(operator: Operator) -> bool:
@@ -46,10 +33,10 @@ def has_kernel(operator: Operator, dtype: int) -> bool:
     if operator.schema is None or not dtype:
         return False
     formal = operator.schema.inputs[data_input(operator)]
-    name = f"tensor({dtypes.NAMES[dtype]})"
-    if name not in formal.types:
+    name = dtypes.NAMES[dtype]
+    if f"tensor({name})" not in formal.types:
         return False
-    if any(name in kernel.type_constraints.get(formal.type_str, [name]) for kernel in kernels_of(operator)):
+    if any(name in types.get(formal.type_str, name).split() for types in kernels_of(operator)):
         return True
     return dtype == dtypes.FLOAT16 and has_kernel(operator, dtypes.FLOAT)  # it inserts Casts by itself
 
