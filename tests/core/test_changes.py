@@ -29,7 +29,7 @@ def marks(changes):
         (CLASSIFIER, {"outputs": ["active"], "rename": {"image": "in"}}),
         (DECODER, {"opset": 23}),
         (DECODER, {"target": "onnxruntime"}),
-        (model("Tanh(x @ rand(64, 64) / 8.0)", x="float[N,64]"), {"precision": "int8"}),
+        (model("Tanh(x @ rand(64, 64) / 8.0)", x="float[N,64]"), {"precision": "int8", "validation": "auto"}),
         (model("Identity(x), Neg(Neg(x))"), {}),
         (BRANCHING, {}),
     ],

@@ -20,7 +20,7 @@ def test_percentages_and_spaces():
 
 def test_a_budget_that_looks_like_a_percentage_is_questioned():
     for metric, is_questioned in (([], True), (["*:absolute"], False)):
-        hints = optimize(model("Relu(x)"), max_error=5, metric=metric)[1].hints
+        hints = optimize(model("Relu(x)"), max_error=5, metric=metric, validation="auto")[1].hints
         assert ("max_error=5 allows 500%; did you mean 5%?" in hints) is is_questioned
 
 
@@ -28,7 +28,7 @@ def test_a_budget_that_looks_like_a_percentage_is_questioned():
     ("options", "ending"),
     [
         ({"input_shapes": "picture:1"}, "choose from 'ids', 'mask'"),
-        ({"test_shapes": "picture:1"}, "choose from 'ids', 'mask'"),
+        ({"test_shapes": "picture:1", "validation": "auto"}, "choose from 'ids', 'mask'"),
         ({"input_shapes": "idz:1"}, "did you mean 'ids'? Choose from 'ids', 'mask'"),
         ({"dims": "batch:1"}, "choose from 'N'"),
         ({"inputs": "ids, mask"}, "give each name as an entry of its own"),

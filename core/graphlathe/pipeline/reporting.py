@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import onnx
 
 from graphlathe import runtime
+from graphlathe.legalize.driver import CONVERT_OPSET, DETOUR
 from graphlathe.matching.selection import unmatched
 from graphlathe.passes import interface
 from graphlathe.pipeline.attempt import Result
@@ -20,7 +21,8 @@ from graphlathe.rewrite.insertion import LIFT
 from graphlathe.version import __version__
 
 _CONVERSIONS = {"external_data", "format", "freeze_initializers", "inputs", "outputs", "state"}
-_TIDYING = {DEAD_CODE.name, LIFT.name, MERGE_CONSTANTS.name}
+_TIDYING = {DEAD_CODE.name, DETOUR.name, CONVERT_OPSET, LIFT.name, MERGE_CONSTANTS.name}
+"""With the way to a newer opset and back, which a target's fusions take."""
 _SAME_SIZE = 0.99
 
 
@@ -68,7 +70,8 @@ def _changes(job: Job, draft: Draft) -> Changes | None:
 def _is_unchanged(job: Job, result: Result) -> bool:
     """Tidying that leaves the same ops in much the same bytes does not count."""
     before, after, draft = job.original.summary, result.output.summary, result.draft
-    is_converted = draft.prepared.transforms or result.plan.options.asked.keys() & _CONVERSIONS
+    asked = result.plan.options.asked.keys() & _CONVERSIONS
+    is_converted = asked or draft.prepared.transforms or draft.opset != draft.own_opset
     is_alike = before.op_types == after.op_types and after.bytes >= before.bytes * _SAME_SIZE
     return is_alike and not is_converted and draft.context.fired.keys() <= _TIDYING
 

@@ -35,7 +35,7 @@ function titleOf(name, { command, source, other }) {
   return command === "join" && name === "before" ? (source ?? "First model") : capitalized(name);
 }
 
-export function showGraphs(job, onProblem) {
+export function showGraphs(job, isStillThere) {
   const frames = new Map();
   let place = null;
 
@@ -58,7 +58,7 @@ export function showGraphs(job, onProblem) {
 
   async function show(name) {
     // Netron would show a raw error for a job that has expired since.
-    if (!frames.has(name) && !(await ask(`/jobs/${job.id}`, { method: "HEAD" }).then(() => true, reportProblem))) return;
+    if (!frames.has(name) && !(await isStillThere())) return;
     if (!sides.get(name).isConnected) return;
     const old = viewer.querySelector(".shown");
     if (old?.dataset.isDrawn) place = placeIn(old);
@@ -71,7 +71,6 @@ export function showGraphs(job, onProblem) {
     if (frame.dataset.isDrawn) arrive(frame);
   }
 
-  const reportProblem = (problem) => onProblem(Object.assign(problem, problem.status === 404 && { kind: "not-found" }));
   const order = Object.keys(job.graphs).sort((a, b) => b.startsWith("before") - a.startsWith("before"));
   const sides = new Map(order.map((name) => [name, button(titleOf(name, job), () => show(name))]));
   if (!sides.size) return;

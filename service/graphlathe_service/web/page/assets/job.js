@@ -6,7 +6,7 @@ import { request } from "./form.js";
 import { hideGraphs, showGraphs } from "./graphs.js";
 import { ofProblem, optionsLine, outcomeOf } from "./outcome.js";
 import { noteGone, noteJob } from "./recent.js";
-import { discard, follow, Problem, serverTime, submit } from "./server.js";
+import { ask, discard, follow, Problem, serverTime, submit } from "./server.js";
 import { checkUnasked, contents, giveWay } from "./survey.js";
 import { duration, jobTitle, percent, stageOf } from "./words.js";
 
@@ -84,7 +84,13 @@ async function watch(id, signal) {
   });
   showHeading(job);
   showEnd(outcomeOf(job), job.seconds);
-  showGraphs(job, (problem) => showFailure(problem, id));
+  const isStillThere = () =>
+    ask(`/jobs/${id}`, { method: "HEAD", signal }).then(
+      () => true,
+      (problem) => void (signal.aborted || problem.kind === "unreachable" || showFailure(problem, id)),
+    );
+  byId("outcome").querySelector("[download]")?.addEventListener("click", isStillThere);
+  showGraphs(job, isStillThere);
   const expiry = setTimeout(() => showGone(id), Math.min(new Date(job.expires) - serverTime(), LONGEST_TIMEOUT));
   signal.addEventListener("abort", () => clearTimeout(expiry));
   checkUnasked();
@@ -120,7 +126,9 @@ async function upload(signal) {
   try {
     await contents.model.settled; // the options that are advised depend on it
     stage = "Uploading";
-    return await submit(request(), signal, (sent) => (share = sent));
+    const asked = request();
+    if (asked.task === "inspect") asked.options.push(["graphs", true]);
+    return await submit(asked, signal, (sent) => (share = sent));
   } finally {
     if (!signal.aborted) stop();
   }

@@ -54,8 +54,7 @@ function ofReport(job, report) {
     speed && ["Speed", speed.verdict === "tie" ? "a tie" : `${speed.speedup.toFixed(2)}×, ${speed.verdict}`],
     worst && [`Error (${worst.metric})`, worst.metric === "relative" ? percent(worst.error) : worst.error.toPrecision(2)],
   ]);
-  // Without `download`, a link that has expired leads to a page which says so.
-  const link = job.download && element("a", { className: `button ${report.unchanged ? "" : "primary"}`, href: job.download.url }, `Download ${job.download.name}`);
+  const link = job.download && element("a", { className: `button ${report.unchanged ? "" : "primary"}`, href: job.download.url, download: "" }, `Download ${job.download.name}`);
   return [
     element("p", {}, link, reportLink(job)),
     report.files.length > 1 && element("p", { className: "quiet" }, "Unpack the zip into a folder of its own, and keep the names of its files."),

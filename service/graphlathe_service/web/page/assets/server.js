@@ -2,6 +2,7 @@
 
 export const { root, hasToken } = document.documentElement.dataset;
 const HEADERS = { Accept: "application/json", "X-Graphlathe-Page": "1" };
+const KINDS = { 401: "unauthorized", 404: "not-found", 413: "too-large" }; // a reply to HEAD has no body, nor may a proxy's
 
 /** One of the service's problems, or one of the page's own. `file` is the attachment at fault. */
 export class Problem extends Error {
@@ -15,7 +16,7 @@ function refusal(status, body) {
   if (status === 401) document.dispatchEvent(new Event("unauthorized"));
   if (body?.type) return new Problem(body);
   const detail = status ? `the server, or a proxy before it, answered with HTTP ${status}` : "the server does not answer";
-  return new Problem({ kind: status === 413 ? "too-large" : "unreachable", status, detail });
+  return new Problem({ kind: KINDS[status] ?? "unreachable", status, detail });
 }
 
 let skew = 0;
