@@ -223,10 +223,13 @@ class Firing(_Part):
     node: str | None = Field(description="The node that it replaced, or null for a pass.")
 
 
+ChangeKind = Literal["removed", "new", "fused", "changed"]
+
+
 class Change(_Part):
     value: str = Field(description="The node's first output, since a node need not have a name.")
     op: str
-    kind: Literal["removed", "new", "fused", "changed"] = Field(
+    kind: ChangeKind = Field(
         description="`changed` is the same op with the same output, but with other inputs, attributes or bodies."
     )
     rules: list[str]

@@ -1,11 +1,11 @@
 """The map of what became of the main graph's nodes, from a draft's journal."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graphlathe.formats.naming import Namer
 from graphlathe.ir import Model
 from graphlathe.ir.census import is_cheap_to_repeat
-from graphlathe.report import Change, Changes
+from graphlathe.report import Change, ChangeKind, Changes
 from graphlathe.rewrite.journal import Journal, Origin, Step
 
 _CUT = "cut"
@@ -17,33 +17,28 @@ def map_changes(original: Mapping[str, str], model: Model, journal: Journal, *, 
     nodes = list(_written_nodes(original, model, journal))
     steps = [(name, op, origin) for name, op, origin in nodes if isinstance(origin, Step) and op != "Constant"]
     kept = {origin for _, _, origin in nodes if isinstance(origin, str)}
-    fused = _originals_in(step for _, _, step in steps if step.is_fusion)
-    changed = {name for name, op, step in steps if original.get(name) == op and not step.is_fusion} - fused - kept
+    fused = _fused_originals(step for _, _, step in steps if step.is_fusion)
+    changed = {
+        name: step.rules
+        for name, op, step in steps
+        if original.get(name) == op and not (step.is_fusion or name in fused or name in kept)
+    }
 
-    def ending(name: str) -> list[str]:
+    def before(name: str, op: str) -> Change:
+        if name in fused:
+            return Change(value=name, op=op, kind="fused", rules=list(fused[name]))
+        if name in changed:
+            return Change(value=name, op=op, kind="changed", rules=list(changed[name]))
         rule = journal.ended_by.get(name, _CUT if is_cut else "")
-        return [rule] if rule else []
+        return Change(value=name, op=op, kind="removed", rules=[rule] if rule else [])
+
+    def after(name: str, op: str, step: Step) -> Change:
+        kind: ChangeKind = "fused" if step.is_fusion else "changed" if name in changed else "new"
+        return Change(value=name, op=op, kind=kind, rules=list(step.rules))
 
     return Changes(
-        before=[
-            Change(
-                value=name,
-                op=op,
-                kind="fused" if name in fused else "changed" if name in changed else "removed",
-                rules=ending(name),
-            )
-            for name, op in original.items()
-            if name not in kept and op != "Constant"
-        ],
-        after=[
-            Change(
-                value=name,
-                op=op,
-                kind="fused" if step.is_fusion else "changed" if name in changed else "new",
-                rules=list(step.rules),
-            )
-            for name, op, step in steps
-        ],
+        before=[before(name, op) for name, op in original.items() if name not in kept and op != "Constant"],
+        after=[after(*node) for node in steps],
     )
 
 
@@ -58,11 +53,12 @@ def _written_nodes(original: Mapping[str, str], model: Model, journal: Journal) 
             yield name, "Identity", name if original.get(name) == "Identity" else Step((), (), is_fusion=False)
 
 
-def _originals_in(steps: Iterable[Origin]) -> set[str]:
-    waiting = list(steps)
-    seen = set(waiting)
-    while waiting:
-        if isinstance(origin := waiting.pop(), Step):
-            waiting += [earlier for earlier in origin.replaced if earlier not in seen]
-            seen.update(origin.replaced)
-    return {origin for origin in seen if isinstance(origin, str)}
+def _fused_originals(steps: Iterable[Step]) -> dict[str, Sequence[str]]:
+    """The original's nodes that went into these fusions, each with the rule that first fused it."""
+    found: dict[Origin, Sequence[str]] = {step: () for step in steps}
+    for origin in (waiting := list(found)):
+        if isinstance(origin, Step):
+            fresh = [earlier for earlier in origin.replaced if earlier not in found]
+            found |= dict.fromkeys(fresh, origin.rules[-1:] if origin.is_fusion else found[origin])
+            waiting += fresh
+    return {origin: rules for origin, rules in found.items() if isinstance(origin, str)}

@@ -11,7 +11,7 @@ class Step:
     """One firing, as the origin of the nodes that it made."""
 
     rules: tuple[str, ...]
-    """Those that led up to it, and then its own."""
+    """Those that led up to it, and then its own. A fusion names only the fusions before it."""
     replaced: Sequence["Origin"]
     is_fusion: bool
 
@@ -47,10 +47,10 @@ class Journal:
             # What computed only shapes or constants has fallen away, and is no part of the new nodes.
             replaced = [origin for node, origin in gone.items() if _computes_data(node)]
             earlier = [origin for origin in replaced if isinstance(origin, Step)]
-            rules = dict.fromkeys(filter(None, [*(name for step in earlier for name in step.rules), rule]))
-            stays_fused = len(replaced) == 1 and any(step.is_fusion for step in earlier)
-            step = Step(tuple(rules), replaced, stays_fused or len(replaced) > len(made))
-            self.origins |= dict.fromkeys(made, step)
+            is_fusion = len(replaced) > len(made) or (len(replaced) == 1 and any(step.is_fusion for step in earlier))
+            before = {name: None for step in earlier if step.is_fusion == is_fusion for name in step.rules}
+            rules = [*(name for name in before if name != rule), *filter(None, [rule])]
+            self.origins |= dict.fromkeys(made, Step(tuple(rules), replaced, is_fusion))
 
     def note_inside(self, node: Node, rules: Iterable[str]) -> None:
         """The node has stayed, and these rules have fired in its bodies."""

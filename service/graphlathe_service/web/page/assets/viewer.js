@@ -22,8 +22,8 @@ function markChanges(Node) {
     if (change) {
       const list = this.list();
       list.on("click", () => this.context.activate(this.value, "target"));
-      for (const [index, rule] of rules.split(", ").slice(0, 3).entries()) {
-        list.add(Object.assign(list.argument(index ? "then" : change, rule), { separator: rule && " by " }));
+      for (const [index, rule] of rules.split(", ").slice(-3).entries()) {
+        list.add(Object.assign(list.argument(index ? "and" : change, rule), { separator: rule && " by " }));
       }
     }
     build.apply(this, given);
