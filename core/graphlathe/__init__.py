@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from graphlathe.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from graphlathe.api import Result, SplitResult, check, compare, inspect, optimize, split
+    from graphlathe.api import Result, SplitResult, check, compare, inspect, join, optimize, split
     from graphlathe.errors import (
         CannotConvert,
         GraphlatheError,
@@ -43,6 +43,7 @@ __all__ = [
     "check",
     "compare",
     "inspect",
+    "join",
     "optimize",
     "split",
 ]

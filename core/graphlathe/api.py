@@ -22,7 +22,7 @@ from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.text import as_text
 from graphlathe.ir import Scratch
 from graphlathe.option_types import TEXT_SUFFIXES
-from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, JoinOptions, Options, SplitOptions
 from graphlathe.report import Check, Inspection, Report
 from graphlathe.task import Task
 
@@ -116,6 +116,23 @@ def split(
     return SplitResult(*_run(model, SplitOptions.parse(options | {"parts": parts}), samples, rules, custom_op_library))
 
 
+def join(
+    model: Source,
+    other: Source,
+    *,
+    samples: Sample | Iterable[Sample] | None = (),
+    rules: PathLike | Iterable[PathLike] | None = (),
+    custom_op_library: PathLike | None = None,
+    **options: Any,
+) -> Result:
+    """Make one model that runs `model` and then `other`, and validate it against the two in a row.
+
+    `connect` maps outputs of the first to inputs of the second, and equal names connect by themselves. The rest is as
+    for `optimize`.
+    """
+    return Result(*_run(model, JoinOptions.parse(options), samples, rules, custom_op_library, other))
+
+
 def compare(
     model: Source,
     other: Source,
@@ -128,11 +145,8 @@ def compare(
     so."""
     parsed = CompareOptions.parse(options)
     with tempfile.TemporaryDirectory(prefix="graphlathe-") as name:
-        (inputs := Path(name, "other")).mkdir()
         task = _task(model, Options(), samples, (), custom_op_library, Path(name), Path(name))
-        second = _source_file(other, inputs)
-        labels = {**task.labels, **({} if isinstance(other, str | os.PathLike) else {second: ""})}
-        return pipeline.compare(replace(task, other=second, labels=labels), parsed)
+        return pipeline.compare(_with_other(task, other, Path(name)), parsed)
 
 
 def check(model: Source, *, samples: Sample | Iterable[Sample] | None = (), **options: Any) -> Check:
@@ -155,6 +169,7 @@ def _run(
     samples: Sample | Iterable[Sample] | None,
     rules: PathLike | Iterable[PathLike] | None,
     library: PathLike | None,
+    other: Source | None = None,
 ) -> tuple[Path, Report, Sources]:
     folder = Path(tempfile.mkdtemp(prefix="graphlathe-"))
     try:
@@ -162,6 +177,9 @@ def _run(
             task = _task(model, options, samples, rules, library, folder, Path(name))
             source = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
             others = [path.absolute() for path in (*task.samples, *task.rules, task.custom_op_library) if path]
+            if other is not None:
+                task = _with_other(task, other, Path(name))
+                others += Sources(task.other and task.other.absolute()).files
             return folder, pipeline.run(task), Sources(source, others)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -191,6 +209,14 @@ def _task(
         labels={} if isinstance(model, str | os.PathLike) else {source: ""},
         trusted=True,
         custom_op_library=None if library is None else Path(library).absolute(),
+    )
+
+
+def _with_other(task: Task, other: Source, inputs: Path) -> Task:
+    (folder := inputs / "other").mkdir()
+    path = _source_file(other, folder)
+    return replace(
+        task, other=path, labels={**task.labels, **({} if isinstance(other, str | os.PathLike) else {path: ""})}
     )
 
 

@@ -75,6 +75,14 @@ def mapping(example: str, separator: str) -> BeforeValidator:
     return BeforeValidator(parse)
 
 
+def connections(given: Any) -> Any:
+    """One output may feed several inputs."""
+    if _is_spelled(given := listed(given)):
+        pairs = _pairs(given, "OUTPUT=INPUT", "=")
+        return {output: [name for source, name in pairs if source == output] for output, _ in pairs}
+    return {output: listed(names) for output, names in given.items()} if isinstance(given, Mapping) else given
+
+
 def shape_runs(given: Any) -> Any:
     if not _is_spelled(given := listed(given)):
         return [given] if isinstance(given, Mapping) else given

@@ -244,7 +244,9 @@ class Report(_Part):
     speed: Speed | None = Field(default=None, description="With `measure` or `tune`.")
     precision: Precision | None = Field(default=None, description="With `precision`.")
     source: str | None = Field(default=None, description="The name of the model's file.")
-    other: str | None = Field(default=None, description="From `compare`: the name of the second model's file.")
+    other: str | None = Field(
+        default=None, description="From `compare` and `join`: the name of the second model's file."
+    )
     options: dict[str, Any] = Field(default={}, description="Every option that was not at its default.")
     cached: bool = Field(default=False, description="Whether the service had this result from an equal request.")
     seconds: Seconds

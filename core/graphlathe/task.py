@@ -22,7 +22,7 @@ class Task:
     labels: Mapping[Path, str] = field(default_factory=dict)
     """What the user calls those of the files that are stored under another name."""
     other: Path | None = None
-    """For a comparison: the second model."""
+    """For a comparison or a join: the second model."""
     trusted: bool = False
     """Whether external data may be a symlink that leaves the model's folder. Never for uploads."""
     custom_op_library: Path | None = None

@@ -1,5 +1,7 @@
 """A fixed batch made dynamic, or another size."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
@@ -153,6 +155,68 @@ def test_samples_may_have_the_new_size_and_other_inputs_are_shared():
     sample = {"x": np.ones((4, 3)), "gain": [2]}
     _, report = optimize(proto, input_shapes="x:batch,3", samples=sample, validation="require", precision="fp16")
     assert (len(report.validation.runs), report.hints) == (4, ["'gain' keeps its shape, and is shared by all rows"])
+
+
+GRID = np.stack(np.indices((2, 1, 1, 4))[::3], -1).tolist()
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [f"GatherND(x, {GRID})", "Reshape(Gather(Flatten(x, axis=2), np.arange(8).reshape(2, 1, 1, 4)), [2, 1, 1, 4])"],
+    ids=["dynamo", "torchscript"],
+)
+def test_a_mask_that_is_looked_up_in_order_is_a_view(lookup):
+    proto = model(f"{lookup} + rand(1, 1, 4, 1)", x="float[2,4]")
+    after, _ = optimize(proto, input_shapes="x:batch,4", level=0, validation="require")
+    assert_agrees_row_by_row(proto, after, 3)
+
+
+def test_a_lookup_that_swaps_the_rows_is_refused():
+    with pytest.raises(graphlathe.CannotConvert, match="GatherND node 'v1': it mixes the rows"):
+        optimize(model(f"GatherND(x, {GRID[::-1]})", x="float[2,4]"), input_shapes="x:batch,4")
+
+
+BAKED = {
+    "target": "Reshape(Transpose(Reshape(x + z, [1, 2, 2, 4]), perm=[0, 2, 1, 3]), [1, -1, 4])",
+    "dense": "Reshape(x + z, [1, -1]) @ rand(16, 2)",
+    "heads": "Reshape(Softmax(Reshape(x, [1, -1, 2, 2]), axis=1), [1, -1, 4]) + z",
+}
+
+
+@pytest.mark.parametrize(
+    ("code", "wish"),
+    zip(BAKED.values(), [{"input_shapes": "x:rows,4,4"}, {"dims": "N:3"}, {"input_shapes": "x:N,4,4"}], strict=True),
+    ids=BAKED.keys(),
+)
+def test_a_batch_that_is_only_declared_as_dynamic_is_mended(code, wish):
+    proto = model(code, x="float[1,4,4]", z="float[1,4,4]")
+    declared = deepcopy(proto)
+    for info in declared.graph.input:
+        info.type.tensor_type.shape.dim[0].dim_param = "N"
+    after, report = optimize(declared, validation="require", **wish)
+    assert report.hints == []
+    assert_agrees_row_by_row(proto, after, 3)
+
+
+def test_a_baked_batch_gets_one_hint_and_a_flattened_one_none():
+    [hint] = optimize(model(BAKED["target"].replace(" + z", ""), x="float[N,4,4]"))[1].hints
+    assert ("only 1 works, because of Reshape node" in hint, "input_shapes=x:N,4,4" in hint) == (True, True)
+    after, report = optimize(model("Reshape(x, [1, -1])", x="float[N,4]"), dims="N:3", validation="require")
+    assert (report.hints, session(after).get_outputs()[0].shape) == ([], [1, 12])
+    assert optimize(model("Reshape(x, [1, -1])", x="float[N,4]"))[1].hints == []
+
+
+def test_one_cause_gives_one_hint():
+    inputs = {f"w{n}": f"int64[K{n // 2}]" for n in range(10)}
+    proto = model(f"Relu(x), {', '.join(f'Neg({name})' for name in inputs)}", x="float[1,3]", **inputs)
+    _, report = optimize(proto, input_shapes="x:batch,3", io_types="w*:int32", validation="require")
+    assert report.hints == ["'w0', 'w1', 'w2' and 17 more keep their shapes, and are shared by all rows"]
+    assumed = report.validation.assumptions
+    assert (assumed[0], assumed[-1], len(assumed)) == (
+        "input dims of one name are equal, for K0, K1, K2 and 2 more",
+        "the values of 'w0', 'w1', 'w2' and 7 more fit int32",
+        3,
+    )
 
 
 def test_a_dynamic_dim_gets_a_name():

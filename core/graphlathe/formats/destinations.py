@@ -36,12 +36,16 @@ class Sources:
     def data(self) -> list[Path]:
         return _data_files(self.model) if self.model else []
 
+    @property
+    def files(self) -> list[Path]:
+        return list(filter(None, (self.model, *self.others, *self.data)))
+
     def is_model(self, path: Path) -> bool:
         return self.model is not None and leads_through(self.model, path)
 
     def protect(self, path: Path, advice: str) -> None:
         """Refuse to replace one of these files, or a link on the way to one."""
-        for read in filter(None, (self.model, *self.others, *self.data)) if os.path.lexists(path) else ():
+        for read in self.files if os.path.lexists(path) else ():
             if leads_through(read, path):
                 role = "the source model" if read is self.model else "the source's external data"
                 role = "an input of this job" if read in self.others else role

@@ -1,15 +1,28 @@
 """The model as the user sent it, read afresh for whoever needs it."""
 
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from graphlathe.analysis.infer import Inference
 from graphlathe.formats.archives import unpack
 from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import Skeleton, scan, tensors_in
 from graphlathe.formats.source import as_onnx_file
+from graphlathe.formats.writer import lay_out
 from graphlathe.frontends.limits import check_nesting, check_node_count
 from graphlathe.frontends.prepare import Prepared, prepare
 from graphlathe.ir import Model, Scratch
 from graphlathe.ir.census import count_ops, count_parameters
 from graphlathe.options import Options
+from graphlathe.passes.functions import INLINE
 from graphlathe.report import ModelSummary
+from graphlathe.rewrite.context import Context
+from graphlathe.rewrite.insertion import FOLD
+from graphlathe.rules import FAMILIES
+from graphlathe.targets import target_named
 from graphlathe.task import Task
 from graphlathe.validation.runnable import Runnable
 
@@ -27,6 +40,9 @@ class Original:
             entry.key == "checksum" for tensor, _ in tensors_in(skeleton.proto) for entry in tensor.external_data
         )
         self.has_training_info = bool(skeleton.proto.training_info)
+        self.hints: list[str] = []
+        self.notes: list[str] = []
+        """What the report should say of the reference, if that is not simply the user's file."""
         self._unspent: Model | None = model
         self.onnx_bytes = self.path.stat().st_size + skeleton.data_bytes
         """The size as an ONNX binary, whatever format it came in."""
@@ -45,6 +61,29 @@ class Original:
 
     def loads(self) -> bool:
         return self.runnable().load_complaint() is None
+
+    def written(self, model: Model) -> Path:
+        path = self.scratch.new_file()
+        lay_out(model, path.name).write(path.parent)
+        return path
+
+    def replaced_by(self, model: Model) -> "Original":
+        """Another model, of which the report still says what it would say of this one."""
+        other = Original(replace(self.task, source=self.written(model)), self.scratch)
+        other.task, other.summary, other.hints = self.task, self.summary, self.hints
+        other.has_checksums, other.has_training_info = self.has_checksums, self.has_training_info
+        return other
+
+    def with_samples(self, paths: Sequence[Path]) -> Self:
+        twin = copy(self)
+        twin.task, twin._unspent = replace(self.task, samples=paths), None
+        return twin
+
+    def context_for(self, inference: Inference) -> Context:
+        """For a front end's own edits of a model, which need no more than shapes to be folded."""
+        enabled = frozenset(entry.name for entry in (FOLD, INLINE, *FAMILIES["shapes"]))
+        target = target_named("portable")
+        return Context(inference.model, self.scratch, inference, target, enabled, Options().fold_limit)
 
 
 def summarize(models: list[Model], size: int) -> ModelSummary:

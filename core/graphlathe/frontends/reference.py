@@ -1,6 +1,7 @@
 """What a result is held against, and how a result of any kind gets there."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from graphlathe.compress.float16.conversion import simulate_fp16
@@ -19,8 +20,10 @@ from graphlathe.ir import Model, dtypes
 from graphlathe.options import Options
 from graphlathe.report import Validation
 from graphlathe.rewrite.context import Context
+from graphlathe.runtime import Feed
 from graphlathe.targets import target_named
 from graphlathe.transforms import TransformOptions
+from graphlathe.transforms.transform import AnyTransform
 from graphlathe.validation import samples
 from graphlathe.validation.runnable import Runnable
 from graphlathe.validation.runner import Runner
@@ -87,17 +90,24 @@ class Reference:
 
     def _validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
         limits = self.original.task.limits
-        task = self.original.task
+        feeds = self.samples_in(self.original, model, self.transforms, self.options)
+        for shapes in self.options.test_shapes:
+            samples.check_shapes(shapes, model, "test_shapes")
+        validator = Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+        validator.notes += self.original.notes
+        return validator
+
+    @staticmethod
+    def samples_in(
+        original: Original, model: Model, transforms: Sequence[AnyTransform], options: Options
+    ) -> list[tuple[str, Feed]]:
+        task = original.task
         feeds = [
             (task.label(path), feed)
             for path in task.samples
-            for feed in samples.load_samples(path, task.label(path), model, limits, self.transforms)
+            for feed in samples.load_samples(path, task.label(path), model, task.limits, transforms)
         ]
-        if len(feeds) == 1 and self.options.precision == "int8":
-            feeds = samples.in_slices(*feeds[0], model)
-        for shapes in self.options.test_shapes:
-            samples.check_shapes(shapes, model, "test_shapes")
-        return Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+        return samples.in_slices(*feeds[0], model) if len(feeds) == 1 and options.precision == "int8" else feeds
 
     def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:
         paths = [as_onnx_file(path, self.scratch) for path in paths]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphlathe.ir import Array, Dim, Shape, Value, dtypes
+from graphlathe.ir import Array, Dim, Node, Shape, Value, dtypes
 from graphlathe.ir.dim import product
 from graphlathe.ops.parameters import axis_of, static_shape, vector
 from graphlathe.ops.traits import VIEW
@@ -56,6 +56,35 @@ def counts_up(strides: Strides | None, shape: Shape) -> bool:
     """Whether the elements are 0, 1, 2, … in order."""
     wanted = [product(shape[axis + 1 :]) for axis in range(len(shape))]
     return strides is not None and all(a == b or dim == 1 for a, b, dim in zip(strides, wanted, shape, strict=True))
+
+
+def reads_in_order(node: Node) -> bool:
+    """Whether a Gather or a GatherND puts out each element of its data once, and in order."""
+    x, indices = node.inputs
+    if x.shape is None or indices.shape is None:
+        return False
+    if node.op == "Gather":
+        axis = axis_of(node)
+        return (
+            axis is not None
+            and product(indices.shape) == x.shape[axis]
+            and counts_up(strides_of(indices), indices.shape)
+        )
+    grid, planes = indices.shape[:-1], _coordinate_strides(indices)
+    axes = [axis for axis, dim in enumerate(grid) if dim != 1]
+    if node.attr("batch_dims") or not planes or [grid[axis] for axis in axes] != list(x.shape[: len(planes)]):
+        return False
+    return planes == [[int(axis == own) for axis in range(len(grid) + 1)] for own in axes]
+
+
+def _coordinate_strides(indices: Value) -> list[Strides | None]:
+    """Those of each coordinate in the indices of a GatherND."""
+    if indices.const and 0 < indices.const.size <= _MOST_INDICES:
+        array = indices.const.array()
+        return [_constant_strides(plane) for plane in np.split(array, array.shape[-1], -1)]
+    stack = indices.made_by("Concat")
+    is_stack = stack and axis_of(stack) == len(indices.dims) - 1 and len(stack.inputs) == indices.dims[-1]
+    return list(map(strides_of, stack.inputs)) if stack and is_stack else []
 
 
 def range_in(value: Value, length: Dim) -> Value | None:

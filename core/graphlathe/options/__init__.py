@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from graphlathe.option_types import BaseOptions, Metrics, Size, Tolerance, comma_groups, comma_names
+from graphlathe.option_types import BaseOptions, Metrics, Size, Tolerance, comma_groups, comma_names, connections
 from graphlathe.options.conflicts import conflicts
 from graphlathe.options.groups import (
     FileOptions,
@@ -19,7 +19,7 @@ from graphlathe.options.groups import (
 from graphlathe.targets import TargetName
 from graphlathe.transforms import TransformOptions
 
-__all__ = ["BaseOptions", "CheckOptions", "CompareOptions", "InspectOptions", "Options", "SplitOptions"]
+__all__ = ["BaseOptions", "CheckOptions", "CompareOptions", "InspectOptions", "JoinOptions", "Options", "SplitOptions"]
 
 
 class Options(
@@ -60,6 +60,18 @@ class SplitOptions(Options):
         if self.measure or self.tune or self.io_types:
             raise ValueError("a split takes none of measure, tune and io_types; use those with optimize")
         return self
+
+
+class JoinOptions(Options):
+    """How to join two models, and how to optimize the whole."""
+
+    group = ""
+
+    connect: Annotated[dict[str, list[str]], BeforeValidator(connections)] = Field(
+        default={},
+        description="Feed an output of the first model to an input of the second, as in features=x. Equal names "
+        "connect by themselves.",
+    )
 
 
 class InspectOptions(BaseOptions):

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from graphlathe.ir import Node, find_operator
+from graphlathe.ir import Model, Node, find_operator
 from graphlathe.ir.declarations import dim_name
 from graphlathe.ir.dim import is_size_arithmetic
 from graphlathe.ops.traits import SHAPE_ARITHMETIC
@@ -14,7 +14,9 @@ from graphlathe.report import Explanation
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.explain import verdicts
 from graphlathe.rewrite.rule import Rule, RuleSet
+from graphlathe.transforms.shapes.baked import baked_batches
 from graphlathe.transforms.strip.step import notes_size
+from graphlathe.wording import listing
 
 _NOTABLE_SHAPE_OPS = 3
 _NOTABLE_NOTES, _NOTABLE_SHARE = 1024, 0.05
@@ -51,10 +53,21 @@ def _fusions_of_newer_opsets(context: Context, plan: Plan) -> Iterator[str]:
         yield f"opset={counts[-1][0][0]} would fuse {', '.join(others) + ' and ' if others else ''}{last} blocks"
 
 
+def _baked_batches(model: Model, plan: Plan) -> Iterator[str]:
+    for size, axes, nodes in baked_batches(model):
+        value = next(value for value in model.graph.inputs if value.name in axes)
+        name = next((old for old, new in plan.options.rename.items() if new == value.name), value.name)
+        dims = (dim if isinstance(dim, int) else dim_name(dim) or f"d{axis}" for axis, dim in enumerate(value.dims))
+        hint = f"the batch is declared as dynamic, but only {size} works, because of {listing(nodes)}"
+        is_tried = name in plan.options.input_shapes
+        yield hint if is_tried else f"{hint}; input_shapes={name}:{','.join(map(str, dims))} asks to mend that"
+
+
 def suggest_options(context: Context, plan: Plan, size: int) -> Iterator[str]:
     """For an optimized model of that size."""
     if not plan.options.strip and (notes := notes_size(context.model)) > max(_NOTABLE_NOTES, size * _NOTABLE_SHARE):
         yield f"strip=true would drop {notes:,} bytes of notes on nodes, which may hold paths of the exporting machine"
+    yield from _baked_batches(context.model, plan)
     if abs(plan.options.level) < 2:
         return
     graph = context.model.graph

@@ -13,6 +13,7 @@ from graphlathe.formats.writer import Layout
 from graphlathe.frontends.original import Original
 from graphlathe.ir import Scratch
 from graphlathe.legalize.driver import check_opset, op_types_named
+from graphlathe.options import JoinOptions
 from graphlathe.pipeline import catalogue
 from graphlathe.pipeline.plan import Plan
 from graphlathe.pipeline.stages import Stages
@@ -23,6 +24,7 @@ from graphlathe.task import Task
 
 if TYPE_CHECKING:
     from graphlathe.frontends.reference import Reference
+    from graphlathe.frontends.resizing import Resizing
     from graphlathe.targets.backend import Backend
     from graphlathe.validation.validator import Validator
 
@@ -44,12 +46,12 @@ class Job:
         if task.options.opset is not None:
             check_opset(task.options.opset, self.plan.target, must_run=task.options.validation != "off")
         with stage("read"):
-            self.original = Original(task, scratch)
+            self.original, self.resizing = self._read()
         avoided = op_types_named(task.options.avoid, self.original.summary.op_types)
         self.plan = self.plan.changed(avoid=sorted(avoided))
         if (precision := task.options.precision) and (task.options.validation == "off" or not task.options.is_lossy):
             self.plan = replace(self.plan, recipe=scheme_for(precision).unsearched(task.options))
-        self.assumptions: list[str] = []
+        self.assumptions = self.resizing.assumptions if self.resizing else []
         self.reference: Reference | None = None
         if task.options.validation != "off":
             with stage("validate"):
@@ -61,6 +63,22 @@ class Job:
         self.why_not_run: str | None = None
         if self.plan.target.host():
             self._start_backend()
+
+    def _read(self) -> "tuple[Original, Resizing | None]":
+        options = self.plan.options
+        if isinstance(options, JoinOptions):
+            from graphlathe.frontends.join import Joined
+
+            original: Original = Joined(self.task, options, self.scratch)
+        else:
+            original = Original(self.task, self.scratch)
+        if not (options.input_shapes or options.dims):
+            return original, None
+        from graphlathe.frontends.resizing import resized
+
+        original, options, resizing = resized(original, options)
+        self.plan = replace(self.plan, options=options)
+        return original, resizing
 
     def _start_backend(self) -> None:
         options, reference = self.plan.options, self.reference
@@ -80,6 +98,10 @@ class Job:
     def _make_reference(self) -> "Reference":
         from graphlathe.frontends import reference  # a command that needs none starts faster
 
+        if self.resizing:
+            from graphlathe.frontends.resized_reference import resized_reference
+
+            return resized_reference(self.original, self.plan.options, self.resizing)
         return reference.Reference(self.original, self.plan.options)
 
     @cached_property

@@ -6,6 +6,7 @@ import onnx
 
 from graphlathe import runtime
 from graphlathe.matching.selection import unmatched
+from graphlathe.options import JoinOptions
 from graphlathe.passes import interface
 from graphlathe.pipeline.attempt import Result
 from graphlathe.pipeline.draft import Draft
@@ -14,6 +15,9 @@ from graphlathe.pipeline.job import Job
 from graphlathe.pipeline.output import masks
 from graphlathe.report import Precision, Report, Seconds, Validation
 from graphlathe.version import __version__
+from graphlathe.wording import Plain, once
+
+_EQUAL_DIMS = "input dims of one name are equal, for {}"
 
 
 def versions() -> dict[str, str]:
@@ -23,6 +27,7 @@ def versions() -> dict[str, str]:
 def make_report(job: Job, result: Result, precise: Draft) -> Report:
     """Hints and explanations are about `precise`, which is the result before any search for a precision."""
     draft, output, before = result.draft, result.output, job.original.summary
+    other = job.task.other if isinstance(job.task.options, JoinOptions) else None
     input_mask, output_mask = masks(draft.prepared, result.plan.options)
     return Report(
         id=job.task.id,
@@ -45,6 +50,7 @@ def make_report(job: Job, result: Result, precise: Draft) -> Report:
         runtime=result.runtime,
         precision=_precision(result),
         source=job.task.label(job.task.source) or None,
+        other=(other and job.task.label(other)) or None,
         options=job.task.options.model_dump(mode="json", exclude_defaults=True),
         seconds=Seconds.model_validate(job.stage.seconds),
     )
@@ -53,10 +59,17 @@ def make_report(job: Job, result: Result, precise: Draft) -> Report:
 def _validation(job: Job, result: Result) -> Validation:
     plan, draft, found = result.plan, result.draft, result.validation
     equal = interface.repeated_dim_names(draft.model) if plan.options.trust_dim_names else []
-    assumptions = [*job.assumptions, *(f"input dims named {name} are equal" for name in equal), *found.assumptions]
+    assumptions = [
+        *job.assumptions,
+        *once(map(Plain, equal), "input dims named {} are equal", _EQUAL_DIMS),
+        *found.assumptions,
+    ]
     assumptions += [entry.assumes for name, entry in plan.entries.items() if entry.assumes and name in draft.fired]
     reason = "; ".join(filter(None, [found.reason, *(plan.causes if result.is_right else ())])) or None
-    changes = {"assumptions": assumptions + draft.contract.assumptions, "dropped_rules": sorted(plan.dropped)}
+    changes = {
+        "assumptions": list(dict.fromkeys(assumptions + draft.contract.assumptions)),
+        "dropped_rules": sorted(plan.dropped),
+    }
     return found.model_copy(update=changes | {"reason": reason})
 
 
@@ -68,10 +81,17 @@ def _precision(result: Result) -> Precision | None:
 
 def _hints(job: Job, result: Result, precise: Draft) -> Iterator[str]:
     options, draft = result.plan.options, result.draft
-    for name in draft.contract.corrected:
-        yield f"the declared shape of the output {name!r} was wrong, and is corrected"
-    for name in unmatched(options.keep_precision, precise.model):
-        yield f"keep_precision={name} matches no node of the optimized model"
+    yield from job.original.hints
+    yield from once(
+        draft.contract.corrected,
+        "the declared shape of the output {} was wrong, and is corrected",
+        "the declared shapes of the outputs {} were wrong, and are corrected",
+    )
+    yield from once(
+        map(Plain, unmatched(options.keep_precision, precise.model)),
+        "keep_precision={} matches no node of the optimized model",
+        "in keep_precision, {} match no node of the optimized model",
+    )
     if job.original.has_checksums:
         yield "the checksums of the external data are dropped; this report has the SHA-256 of each new file"
     if job.original.has_training_info and not draft.model.source.training_info:

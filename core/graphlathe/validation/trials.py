@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from graphlathe.validation.compare import is_informative
 from graphlathe.validation.guesses import LOUDNESSES, STYLES, CannotGuess, Guesser, Style
 from graphlathe.validation.runnable import Runnable
 from graphlathe.validation.runner import Trial
+from graphlathe.wording import Plain, once
 
 _MOST_REJECTIONS = 100
 _MOST_WASTED_SECONDS = 100
@@ -43,25 +45,39 @@ class TrialSearch:
         self.trials: list[Trial] = []
         self.rejections: list[str] = []
         self.notes: list[str] = []
+        self._left_out: dict[tuple[str, str | None, str], list[str]] = defaultdict(list)
+        """By the words for one of them and for several, and by the cause."""
         self._wasted_seconds, self._transforms = 0.0, transforms
         self._styles = list(STYLES)
 
     def run(self, samples: Sequence[tuple[str, Feed]], limits: Limits) -> None:
         for origin, sample in samples:
             if not self._try(sample, origin=origin):
-                self.notes.append(f"the sample {origin!r} was left out: {self.rejections[-1]}")
+                self._left_out["the sample {} was", "the samples {} were", self.rejections[-1]].append(origin)
         try:
             if self.options.makes_up_inputs or not samples:
                 self._guess(Guesser(self.model, self.options.seed, limits))
         except CannotGuess as error:
             self.rejections.append(str(error))
-        for node, taken in self.branches.items():
-            if len(taken) == 1 and node.inputs[0].const is None:
-                self.notes.append(f"only the {'then' if True in taken else 'else'} branch of {node} was run")
+        self._note_gaps()
+
+    def _note_gaps(self) -> None:
+        for (one, several, cause), names in self._left_out.items():
+            self.notes += [f"{start} left out: {cause}" for start in once(names, one, several)]
+        for side, word in ((True, "then"), (False, "else")):
+            nodes = (node for node, taken in self.branches.items() if taken == {side} and node.inputs[0].const is None)
+            self.notes += once(nodes, f"only the {word} branch of {{}} was run")
         if self.trials:
-            self.notes += [f"{node} kept no box in any run, so what follows it was not tested" for node in self.idle]
-            empty = [name for name in self.outputs if not any(is_informative([t.values[name]]) for t in self.trials)]
-            self.notes += [f"the output {name!r} was empty or NaN in every run, which proves nothing" for name in empty]
+            self.notes += once(
+                self.idle,
+                "{} kept no box in any run, so what follows it was not tested",
+                "{} kept no box in any run, so what follows them was not tested",
+            )
+            self.notes += once(
+                (name for name in self.outputs if not any(is_informative([t.values[name]]) for t in self.trials)),
+                "the output {} was empty or NaN in every run, which proves nothing",
+                "the outputs {} were empty or NaN in every run, which proves nothing",
+            )
 
     def typical_feed(self, limits: Limits) -> Feed:
         """Inputs to time with. Validation's made-up sizes are too small for that, so larger ones get a try."""
@@ -81,7 +97,7 @@ class TrialSearch:
                 (harder and self._try(guesser.feed(harder, run, shapes))) or self._try_styles(guesser, run, shapes)
             ):
                 if given:
-                    self.notes.append(f"test_shapes {dict(shapes)} were left out: {self.rejections[-1]}")
+                    self._left_out["test_shapes {} were", None, self.rejections[-1]].append(Plain(dict(shapes)))
                 elif not self.trials:
                     return
         for run, loudness in itertools.product((3, 4), LOUDNESSES):

@@ -24,6 +24,7 @@ from graphlathe.validation.runner import Runner, Trial, Values
 from graphlathe.validation.samples import contradicted_dim_name
 from graphlathe.validation.structure import checker_complaint, interface_complaint
 from graphlathe.validation.trials import TrialSearch
+from graphlathe.wording import once
 
 
 class Validator:
@@ -262,7 +263,11 @@ class Validator:
         if explained is None:
             return None
         runs, flipped = explained
-        notes += [f"a near-tie flips {node}, so the floats that feed it were compared instead" for node in flipped]
+        notes += once(
+            flipped,
+            "a near-tie flips {}, so the floats that feed it were compared instead",
+            "near-ties flip {}, so the floats that feed them were compared instead",
+        )
         return [self._comparisons(want, got, judge) for want, got in runs]
 
     def _deployment(self, result: Runner, judge: Judge | None) -> Deployment:

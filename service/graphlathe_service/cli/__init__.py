@@ -8,6 +8,7 @@ from graphlathe import __version__
 from graphlathe_service.cli.check import check
 from graphlathe_service.cli.compare import compare
 from graphlathe_service.cli.inspect import inspect
+from graphlathe_service.cli.join import join
 from graphlathe_service.cli.optimize import optimize
 from graphlathe_service.cli.passes import passes
 from graphlathe_service.cli.serve import serve
@@ -16,7 +17,7 @@ from graphlathe_service.cli.worker import worker
 
 
 @click.group(
-    commands=[check, compare, inspect, optimize, passes, serve, split, worker],
+    commands=[check, compare, inspect, join, optimize, passes, serve, split, worker],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="graphlathe", message="%(prog)s %(version)s")

@@ -16,7 +16,7 @@ from rich.markup import escape
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from graphlathe.errors import CannotConvert, GraphlatheError, InvalidOption, ValidationFailed
-from graphlathe.options import CompareOptions, SplitOptions
+from graphlathe.options import CompareOptions, JoinOptions, Options, SplitOptions
 from graphlathe.report import Report, ResultFile
 from graphlathe.task import Task
 from graphlathe_service.cli.display import printable
@@ -25,6 +25,7 @@ _ATTEMPTS = 8
 _RETRIED = (429, 502, 503, 504)
 _LONGEST_WAIT = 120
 _LONGEST_POLL = 1.0
+_ROUTES = {Options: "optimize", SplitOptions: "split", JoinOptions: "join"}
 
 
 class _Retry(Exception):
@@ -102,7 +103,7 @@ class _Remote:
         with ExitStack() as stack:
             files: list[Any] = [("options", (None, (comparing or task.options).model_dump_json(exclude_unset=True)))]
             files += [(part, (name, stack.enter_context(path.open("rb")))) for part, name, path in uploads]
-            route = "compare" if comparing else "split" if isinstance(task.options, SplitOptions) else "optimize"
+            route = "compare" if comparing else _ROUTES[type(task.options)]
             request = self.client.build_request("POST", route, files=files, headers={"Prefer": "respond-async"})
             bar = stack.enter_context(self.bar("upload", int(request.headers["content-length"])))
 

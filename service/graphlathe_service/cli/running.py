@@ -61,6 +61,8 @@ class Invocation:
     server: str | None
     config: Path | None
     needs_digests: bool = False
+    second: Path | None = None
+    """For a join: the model that runs after the source."""
 
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
@@ -79,10 +81,13 @@ class Invocation:
                 report_place(self.report_path, [self.sources()], [target] if target else [])
 
     def sources(self) -> Sources:
-        return Sources(self.source, [*self.samples, *self.rules, *filter(None, [self.custom_op_library, self.config])])
+        others = [*self.samples, *self.rules, *filter(None, [self.custom_op_library, self.config])]
+        return Sources(self.source, [*others, *Sources(self.second).files])
 
-    def optimize(self, destination: Destination, options: Mapping[str, object]) -> Report:
-        parsed = Options.parse({"name": os.fsencode(destination.name).decode(errors="replace"), **options})
+    def optimize(
+        self, destination: Destination, options: Mapping[str, object], kind: type[Options] = Options
+    ) -> Report:
+        parsed = kind.parse({"name": os.fsencode(destination.name).decode(errors="replace"), **options})
         self.check_paths(destination.path)
         # What is sure to be refused afterwards is refused now.
         destination.checked_place([f"{parsed.name}.data"] if parsed.external_data == "always" else [])
@@ -113,7 +118,7 @@ class Invocation:
             options=options,
             samples=self.samples,
             rules=self.rules,
-            other=other,
+            other=other or self.second,
             trusted=True,
             custom_op_library=self.custom_op_library,
             needs_digests=self.needs_digests or self.report_path is not None,

@@ -10,15 +10,24 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from graphlathe.options import BaseOptions, CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.options import (
+    BaseOptions,
+    CheckOptions,
+    CompareOptions,
+    InspectOptions,
+    JoinOptions,
+    Options,
+    SplitOptions,
+)
 from graphlathe.report import Check, Inspection, Report, ResultFile
 from graphlathe_service.jobs.durability import flush
 from graphlathe_service.problems import Problem
 
-Command = Literal["optimize", "split", "inspect", "compare", "check"]
+Command = Literal["optimize", "split", "inspect", "compare", "check", "join"]
 OPTIONS: dict[Command, type[BaseOptions]] = {
     "optimize": Options,
     "split": SplitOptions,
+    "join": JoinOptions,
     "inspect": InspectOptions,
     "check": CheckOptions,
     "compare": CompareOptions,

@@ -112,11 +112,12 @@ class JobManager:
         # During an upgrade, the worker may have had other versions than the key names.
         if not (original and original.report and original.report.versions == self.library.versions):
             return None
+        names = {part: job.labels.get(f"{part}/{job.id}") for part in ("model", "other")}
         copy = job.ended(
             "succeeded",
             graphs=original.graphs,
             report=original.report.model_copy(
-                update={"id": job.id, "cached": True, "source": job.labels.get(f"model/{job.id}")}
+                update={"id": job.id, "cached": True, "source": names["model"], "other": names["other"]}
             ),
         )
         try:

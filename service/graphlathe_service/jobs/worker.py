@@ -62,6 +62,7 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         outcome, models["after"] = {"report": pipeline.compare(task, options, folder.note_progress)}, folder.other
     else:
         outcome = {"report": (report := pipeline.run(task, folder.note_progress))}
+        models |= {"before, second": folder.other} if job.command == "join" else {}
         parts = {f"part {number}": part.file for number, part in enumerate(report.parts, 1)}
         models |= {label: folder.results / name for label, name in (parts or {"after": report.files[0].name}).items()}
     if job.draws_graphs:  # named after the id, so that no result can have the same name

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 
-from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, JoinOptions, Options, SplitOptions
 from graphlathe.report import Check, Inspection, RuleInfo
 from graphlathe_service.html_report import HTML_HEADERS, job_page
 from graphlathe_service.jobs.endings import ABANDONED
@@ -69,6 +69,18 @@ async def split(request: Request, jobs: Jobs) -> Response:
 
 
 @router.post(
+    "/join",
+    tags=["Models"],
+    response_class=Response,
+    responses=schema.OUTCOME_RESPONSES,
+    openapi_extra=schema.job_request(JoinOptions),
+)
+async def join(request: Request, jobs: Jobs) -> Response:
+    """Make one optimized model that runs the part `model` and then the part `other`, and check it against the two."""
+    return await _run("join", request, jobs)
+
+
+@router.post(
     "/compare",
     tags=["Models"],
     response_class=Response,
@@ -106,7 +118,7 @@ async def check(request: Request, jobs: Jobs) -> Response:
 
 async def _run(command: Command, request: Request, jobs: JobManager) -> Response:
     query, waits = parse_query(request.query_params, OPTIONS[command]), not prefers_async(_header(request, "prefer"))
-    has_files = command in ("optimize", "split")
+    has_files = command in ("optimize", "split", "join")
     form = query.form or choose_form(_header(request, "accept")) if waits and has_files else Form.REPORT
     receive = partial(receive_upload, request, query, jobs.settings.max_upload_size)
     job = await jobs.submit(command, receive, draws_graphs=query.graphs)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphlathe.options import BaseOptions, CheckOptions, CompareOptions, InspectOptions
+from graphlathe.options import BaseOptions, CheckOptions, CompareOptions, InspectOptions, JoinOptions
 from graphlathe_service.option_fields import OptionField, option_fields
 from graphlathe_service.web.accept import Form
 from graphlathe_service.web.errors import PROBLEM_JSON
@@ -124,18 +124,18 @@ def job_request(model: type[BaseOptions]) -> Json:
     }
     if model is InspectOptions:
         del form["properties"]["samples"], form["properties"]["rules"]
-    elif model is CheckOptions:
+    elif model in (CheckOptions, CompareOptions):
         del form["properties"]["rules"]
-    elif model is CompareOptions:
-        del form["properties"]["rules"], content["application/octet-stream"]
+    else:
+        parameters += [_REPLY, _INLINE]
+    if model in (CompareOptions, JoinOptions):
+        del content["application/octet-stream"]
         other = {
             "other": _FILE | {"description": "The second model."},
             "other_data": _files("Its external-data files."),
         }
         form["properties"] = {"model": form["properties"]["model"]} | other | form["properties"]
         form["required"].append("other")
-    else:
-        parameters += [_REPLY, _INLINE]
     parameters += [_GRAPHS, _PREFER]
     return {"parameters": parameters, "requestBody": {"required": True, "content": content}}
 

@@ -7,7 +7,7 @@ import numpy as np
 from graphlathe.ir import Node, Value
 from graphlathe.ir.dim import at_least, product
 from graphlathe.ir.graph import ABSENT
-from graphlathe.matching.indices import counts_up, range_in, strides_of
+from graphlathe.matching.indices import range_in, reads_in_order, strides_of
 from graphlathe.matching.views import reshaped
 from graphlathe.ops.parameters import axis_of
 from graphlathe.ops.traits import VIEW
@@ -25,7 +25,7 @@ def gather_in_order_as_reshape(node: Node, build: Builder) -> Value | None:
     x, indices, axis = *node.inputs, axis_of(node)
     if x.shape is None or indices.shape is None or axis is None or product(indices.shape) != x.shape[axis]:
         return None
-    if x.items is not None or not counts_up(strides_of(indices), indices.shape):  # shapes are read with Gather
+    if x.items is not None or not reads_in_order(node):  # shapes are read with Gather
         raise Mismatch("the indices do not count up in order, or it reads a shape")
     view = x.made_by(*VIEW)
     return reshaped(build, x, node.output.shape) or reshaped(build, view.inputs[0] if view else x, node.output.shape)
@@ -34,20 +34,8 @@ def gather_in_order_as_reshape(node: Node, build: Builder) -> Value | None:
 @rule("GatherND")
 def gather_grid_as_reshape(node: Node, build: Builder) -> Value | None:
     """GatherND(x, Concat(grids)) = Reshape(x), if each grid is a Range over one whole axis of x, in order"""
-    x, stack = node.inputs[0], node.inputs[1].made_by("Concat")
-    if (
-        not (stack and x.shape and (grid := stack.output.shape))
-        or node.attr("batch_dims")
-        or axis_of(stack) != len(grid) - 1
-    ):
-        return None
-    axes = [axis for axis, dim in enumerate(grid[:-1]) if dim != 1]
-    if [grid[axis] for axis in axes] != list(x.shape[: len(stack.inputs)]) or len(stack.inputs) != grid[-1]:
-        return None
-    for part, own in zip(stack.inputs, axes, strict=False):
-        if strides_of(part) != [int(axis == own) for axis in range(len(grid))]:
-            raise Mismatch("a grid is no Range over its own axis")
-    return reshaped(build, x, node.output.shape)
+    require(reads_in_order(node), "a grid is no Range over its own axis")
+    return reshaped(build, node.inputs[0], node.output.shape)
 
 
 @rule("Reshape")

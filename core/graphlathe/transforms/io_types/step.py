@@ -14,6 +14,7 @@ from graphlathe.runtime import Feed
 from graphlathe.transforms.io_types import IoTypeOptions
 from graphlathe.transforms.io_types.casts import CHANGE_TYPES, change_types, holds_old_integers, new_types
 from graphlathe.transforms.transform import Source, Transform
+from graphlathe.wording import once
 
 
 class Step(Transform[IoTypeOptions]):
@@ -33,7 +34,9 @@ class Step(Transform[IoTypeOptions]):
         narrowed = {name: new for name, (old, new) in types.items() if not dtypes.holds_every(old, new)}
         inputs = {value.name for value in manager.context.model.graph.inputs}
         narrowed |= {name: old for name, (old, new) in types.items() if name in inputs and holds_old_integers(old, new)}
-        contract.assumptions += [f"the values of {name!r} fit {dtypes.NAMES[kind]}" for name, kind in narrowed.items()]
+        for kind in dict.fromkeys(narrowed.values()):
+            names = (name for name in narrowed if narrowed[name] == kind)
+            contract.assumptions += once(names, f"the values of {{}} fit {dtypes.NAMES[kind]}")
 
     def feeds_of(self, sample: Feed, label: str) -> list[Feed]:
         if complaint := self.adapter.complaint(sample):

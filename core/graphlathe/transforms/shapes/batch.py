@@ -9,17 +9,21 @@ from onnx import ValueInfoProto
 
 from graphlathe.analysis.axes import in_output, routes_of
 from graphlathe.analysis.infer import assign
-from graphlathe.errors import CannotConvert, InvalidOption
+from graphlathe.errors import CannotConvert
 from graphlathe.ir import Endpoint, Graph, Node, Shape, Value, dtypes, order
 from graphlathe.ir.declarations import set_dim
-from graphlathe.ir.dim import unknown
+from graphlathe.ir.dim import product, unknown
+from graphlathe.matching.indices import reads_in_order
 from graphlathe.ops.parameters import axis_of, cuts_of, shape_window, static_shape
 from graphlathe.ops.routes import Route, Routes
 from graphlathe.ops.traits import RANDOM, SHAPE_ONLY, VIEW
+from graphlathe.passes.manager import PassManager
+from graphlathe.passes.optimizer import fold_shapes, inline_everywhere
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.rule import Mismatch, require
 from graphlathe.transforms.shapes.adapters import Batch
+from graphlathe.transforms.shapes.declaring import Change
 from graphlathe.transforms.shapes.rows import Mover, Place, Rows
 
 CHANGE_BATCH = "change_batch_size"
@@ -28,17 +32,26 @@ _WHOLE_AXIS = (0, 2**63 - 1, 1)
 _MIXES = "it mixes the rows, or their number is part of its weights"
 
 
+def obstacle_to(context: Context, change: Change) -> Node | None:
+    """The first node that keeps a size from changing as a batch does. The model is spoilt afterwards."""
+    manager, graph = PassManager(context, lambda name: None), context.model.graph
+    inline_everywhere(manager)
+    fold_shapes(manager)
+    order.sort(graph)
+    found = _Change(graph, context, Batch(change.old, change.new, dict(change.axes))).run()
+    return found[0] if found else None
+
+
 def change_batch(graph: Graph, context: Context, batch: Batch) -> None:
     """Also notes in `batch` the outputs that have it."""
     order.sort(graph)
     nodes, change = list(graph.nodes), _Change(graph, context, batch)
-    for node in (*nodes, *graph.endpoints):
-        try:
-            change.visit(node)
-        except Mismatch as cause:
-            what = f"the output {node.name!r}" if isinstance(node, Endpoint) else node
-            wish = f"from {batch.old} to {batch.new}"
-            raise CannotConvert(f"input_shapes: the size cannot change {wish} because of {what}: {cause}") from None
+    if obstacle := change.run():
+        node, cause = obstacle
+        what = f"the output {node.name!r}" if isinstance(node, Endpoint) else node
+        raise CannotConvert(
+            f"input_shapes: the size cannot change from {batch.old} to {batch.new} because of {what}: {cause}"
+        )
     graph.remove([node for node in nodes if node in change.remade])
     change.build.sweep()
     for node in set(graph.nodes).difference(nodes):
@@ -53,13 +66,12 @@ class _Change:
         self.graph, self.batch, self.build = graph, batch, Builder(graph, context)
         self.rows: dict[Value, Rows] = {}
         self.remade: set[Node] = set()
+        self.nodes = [*graph.nodes, *graph.endpoints]
         inference, old_inputs = context.inference, list(graph.inputs)
         if isinstance(batch.new, str):
             inference.named_dims.setdefault(batch.new, unknown(batch.new))
         for index, old in enumerate(old_inputs):
             if old.name in batch.inputs:
-                if old.stored is not None:
-                    raise InvalidOption(f"input_shapes: {old.name!r} has a default of the old size; leave it out")
                 graph.inputs[index] = new = Value(old.name)
                 new.declared = self._redeclared(old.declared, batch.inputs[old.name])
                 assign(new, inference.declared(new))
@@ -83,7 +95,16 @@ class _Change:
                 if not isinstance(dim, int) and not (rows and rows.place.axis == axis):
                     self.mover.holders.setdefault(dim, (rows.value if rows else value, axis))
 
-    def visit(self, node: Node) -> None:
+    def run(self) -> tuple[Node, str] | None:
+        """Returns the node at which it had to stop, and why."""
+        for node in self.nodes:
+            try:
+                self._visit(node)
+            except Mismatch as cause:
+                return node, str(cause)
+        return None
+
+    def _visit(self, node: Node) -> None:
         self.build.position = len(self.graph.nodes) if isinstance(node, Endpoint) else node.position
         if any(value in self.rows for value in node.inputs):
             if isinstance(node, Endpoint):
@@ -122,7 +143,7 @@ class _Change:
         values = [value for value in (*node.inputs, *node.outputs) if value and (value.users or value is node.output)]
         require(all(value.shape is not None for value in values), "the ranks of its values are unknown")
         require(node.op not in RANDOM, "it draws other noise for each row")
-        if node.op in VIEW:
+        if node.op in VIEW or self._looks_up_all_rows(node):
             results = [self._view(node)]
         else:
             routes = require(routes_of(node), "it may mix the rows")
@@ -132,6 +153,12 @@ class _Change:
                 rows.value.name = rows.value.name or old.name
                 self.rows[old] = rows
         self.remade.add(node)
+
+    def _looks_up_all_rows(self, node: Node) -> bool:
+        """Exporters spell mask[rows, columns] as a lookup of every element in turn, which is only a view."""
+        if node.op not in ("Gather", "GatherND") or node.inputs[1] in self.rows:
+            return False
+        return product(node.inputs[1].dims) != 1 and reads_in_order(node)
 
     def _view(self, node: Node) -> Rows:
         require(node.inputs[0] in self.rows and not any(v in self.rows for v in node.inputs[1:]), "data sets its shape")

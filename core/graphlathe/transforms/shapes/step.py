@@ -1,4 +1,7 @@
-"""A dynamic dim is fixed or named by its declaration alone. A fixed one takes a rewrite of the model."""
+"""A dynamic dim is fixed or named by its declaration alone. A fixed batch takes a rewrite of the model.
+
+Any other fixed size has changed by now, in `frontends/resizing.py`.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -13,6 +16,7 @@ from graphlathe.transforms.shapes import ShapeOptions
 from graphlathe.transforms.shapes.adapters import Batch, Rebatched, Reshaped
 from graphlathe.transforms.shapes.declaring import fix_input_shapes
 from graphlathe.transforms.transform import Source, Transform
+from graphlathe.wording import once
 
 
 class Step(Transform[ShapeOptions]):
@@ -27,14 +31,16 @@ class Step(Transform[ShapeOptions]):
     def declare(self, model: Model, *, is_final: bool) -> None:
         inputs = {value.name for value in model.graph.inputs}
         due = {name: shape for name, shape in self._shapes.items() if is_final or name in inputs}
-        self.batch = fix_input_shapes(model, due, self._dims, self.source.trusts_dim_names)
+        changes = fix_input_shapes(model, due, self._dims, self.source.trusts_dim_names)
         self._shapes, self._dims = {name: shape for name, shape in self._shapes.items() if name not in due}, {}
-        if self.batch and self.source.is_cut:
+        if changes and self.source.is_cut:
             raise InvalidOption(
                 "input_shapes: a fixed size cannot change while the model is cut; do one, then the other"
             )
-        if self.batch and self.source.is_stateful:
+        if changes and self.source.is_stateful:
             raise InvalidOption("input_shapes: a fixed size of a stateful model cannot change")
+        assert len(changes) < 2, "the front end has changed all sizes but the batch"
+        self.batch = next((Batch(old, new, dict(axes)) for old, new, axes in changes), None)
 
     def feeds_of(self, sample: Feed, label: str) -> list[Feed]:
         return list(self.batch.of_old_size(sample)) if self.batch else [sample]
@@ -52,4 +58,6 @@ class Step(Transform[ShapeOptions]):
         Pass(CHANGE_BATCH, partial(change_batch, batch=batch))(manager)
         ends = [*(value.name for value in graph.inputs), *(endpoint.name for endpoint in graph.outputs)]
         shared = [name for name in ends if name not in batch.inputs | batch.outputs]
-        contract.hints += [f"{name!r} keeps its shape, and is shared by all rows" for name in shared]
+        contract.hints += once(
+            shared, "{} keeps its shape, and is shared by all rows", "{} keep their shapes, and are shared by all rows"
+        )

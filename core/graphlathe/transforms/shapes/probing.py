@@ -1,0 +1,24 @@
+"""Finding out by inference whether a model works at some sizes."""
+
+from collections.abc import Mapping
+
+from graphlathe.analysis.infer import Inference
+from graphlathe.ir import Model, Node
+from graphlathe.ir.clone import clone_model
+from graphlathe.passes.interface import bind_inputs
+
+
+def inferred_at(model: Model, sizes: Mapping[str, int]) -> Inference:
+    """A copy of the model, in which these named dims have these sizes."""
+    inference = Inference(copy := clone_model(model))
+    inference.named_dims |= sizes
+    bind_inputs(copy, inference, trust_dim_names=True)
+    inference.graph(copy.graph)
+    return inference
+
+
+def first_failure(model: Model, sizes: Mapping[str, int]) -> tuple[Node, str] | None:
+    """The first node that would fail, and why. One in a body does not count, since it may never run."""
+    inference = inferred_at(model, sizes)
+    nodes = inference.model.graph.nodes
+    return next(((node, cause) for node, cause in inference.contradictions.items() if node in nodes), None)
