@@ -3,7 +3,7 @@
 import json
 import sys
 
-from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, JoinOptions, Options, SplitOptions
 from graphlathe_service.option_fields import option_fields
 
 INTRODUCTION = """\
@@ -20,6 +20,7 @@ Every option works in the same way on the command line, over HTTP and in Python.
 SECTIONS = {
     "optimize": (Options, ()),
     "split, besides those of optimize": (SplitOptions, Options.model_fields),
+    "join, besides those of optimize": (JoinOptions, Options.model_fields),
     "compare": (CompareOptions, ()),
     "check": (CheckOptions, ()),
     "inspect": (InspectOptions, ()),

@@ -185,7 +185,11 @@ BAKED = {
 
 @pytest.mark.parametrize(
     ("code", "wish"),
-    zip(BAKED.values(), [{"input_shapes": "x:rows,4,4"}, {"dims": "N:3"}, {"input_shapes": "x:N,4,4"}], strict=True),
+    [
+        (BAKED["target"], {"input_shapes": "x:rows,4,4"}),
+        (BAKED["dense"], {"dims": "N:3"}),
+        (BAKED["heads"], {"input_shapes": "x:N,4,4"}),
+    ],
     ids=BAKED.keys(),
 )
 def test_a_batch_that_is_only_declared_as_dynamic_is_mended(code, wish):

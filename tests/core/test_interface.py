@@ -27,7 +27,7 @@ def test_int32_inputs_need_no_cast():
     after, report = optimize(parse(DECODER, **WEIGHTS), io_types="*:int32", validation="require")
     assert ops(after) == "Gather Unsqueeze Greater Where Concat"
     assert list(interface(after).values()) == [TensorProto.INT32] * 2 + [TensorProto.FLOAT] * 3
-    assert "the values of 'ids' fit int32" in report.validation.assumptions
+    assert "the values of 'ids' and 'mask' fit int32" in report.validation.assumptions
 
 
 def test_a_float16_cache_in_a_float16_model_needs_no_cast():

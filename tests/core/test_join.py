@@ -84,11 +84,21 @@ def test_the_older_opset_is_converted(opsets):
     assert_runs_in_a_row(first, second, joined)
 
 
+def test_a_second_model_with_a_fixed_batch_gets_a_hint_and_is_mended_when_asked():
+    second = model("Reshape(y, [1, 3, 1])", y="float[1,3]")
+    assert "the second model fixes dims of 'y'" in join(NEGATE, second)[1].hints[-1]
+    joined, report = join(NEGATE, second, input_shapes="x:4,3")
+    assert session(joined).run(None, {"x": np.ones((4, 3), "f")})[0].shape == (4, 3, 1)
+    assert "the reference is the two originals, run one after the other" in report.validation.assumptions
+
+
 def test_validation_runs_the_originals_and_not_what_was_joined(monkeypatch):
     monkeypatch.setattr("graphlathe.frontends.join.legalize", lambda *_, **__: None)
     first, second = (model("Softmax(x, axis=1)", opset, x="float[N,3,4]") for opset in (11, 18))
     with pytest.raises(graphlathe.ValidationFailed):
         join(first, second, connect="v0=x")
+    with pytest.raises(graphlathe.CannotConvert, match="joining changes the results at the old size"):
+        join(first, second, connect="v0=x", input_shapes="x:N,5,6")
 
 
 def test_external_data_of_one_name_is_read_apart_and_never_overwritten(tmp_path):
@@ -110,7 +120,7 @@ def test_one_output_feeds_two_inputs_and_the_options_apply_to_the_whole():
     second = model("Reshape(a * b, [1, 18])", a="float[1,2,3,3]", b="float[1,2,3,3]")
     joined, report = join(first, second, connect=["v1=a", "v1=b"], input_shapes="x:N,2,6,6", rename="x=image")
     assert session(joined).run(None, {"image": np.ones((3, 2, 6, 6), "f")})[0].shape == (3, 32)
-    assert "at the old size, the mended nodes agree with the original" in report.validation.assumptions
+    assert "at the old size, that unoptimized model agreed with the original itself" in report.validation.assumptions
     assert ends(join(first, second, connect={"v1": ["a", "b"]}, outputs=["v1"])[0]) == [["x"], ["v1"]]
 
 

@@ -47,7 +47,7 @@ def test_the_report_says_what_the_result_was_held_against():
     assert session(after).get_outputs()[0].shape == [2, 2, 6, 10]
     assert ("only its declarations changed" in assumed(report), "old size" in assumed(report)) == (True, False)
     _, report = optimize(mended, input_shapes="x:1,2,12,20", validation="require")
-    assert "at the old size, the mended nodes agree with the original" in assumed(report)
+    assert "at the old size, that unoptimized model agreed with the original itself" in assumed(report)
     _, report = optimize(mended, input_shapes="x:1,2,H,W", validation="require")
     assert "at the old size, the result was held against the original itself" in assumed(report)
     assert [run.shapes["x"] == [1, 2, 8, 8] for run in report.validation.runs] == [False, False, False, True]
@@ -71,6 +71,7 @@ def test_a_wrong_mend_is_caught_at_the_old_size(monkeypatch):
         ("Reshape(c, [1, 4, 16]) + rand(1, 4, 16)", r"Add node .*'c\d+' of shape \[1, 4, 16\] is a table"),
         ("Gemm(Flatten(c), rand(3, 64), transB=1)", r"Gemm node .* size of 64 from Flatten node"),
         ("Reshape(c, [-1, 64]) @ rand(64, 3)", r"MatMul node .* size of 64 from Reshape node"),
+        ("Flatten(MaxPool(c, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)) @ rand(16, 3)", "MatMul node"),
         ("LayerNormalization(c, rand(4, 4), axis=2)", "LayerNormalization node"),
         ("Reshape(c, [1, 4, 2, 2, 2, 2])", "Reshape node .* does not say which part"),
         ("Concat(c, rand(1, 1, 4, 4), axis=1)", "Concat node"),

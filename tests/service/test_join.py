@@ -35,12 +35,14 @@ def test_the_command(tmp_path, server, is_remote):
 
 def test_the_route(server):
     files = {"model": ("a.onnx", FIRST.SerializeToString()), "other": ("b.onnx", SECOND.SerializeToString())}
-    assert_equivalent(WHOLE, onnx.load_from_string(server.http.post("/join?connect=v0=x&reply=model", files=files).content))
+    assert_equivalent(
+        WHOLE, onnx.load_from_string(server.http.post("/join?connect=v0=x&reply=model", files=files).content)
+    )
     files["other"] = ("c.onnx", files["other"][1])
     report = server.http.post("/join?connect=v0=x&reply=report", files=files).json()
     assert (report["source"], report["other"], report["validation"]["status"]) == ("a.onnx", "c.onnx", "passed")
     refused = server.http.post("/join?connect=v0=x", content=FIRST.SerializeToString())
-    assert (refused.status_code, "a join takes two models" in refused.json()["detail"]) == (400, True)
+    assert (refused.status_code, "a join takes two models" in refused.json()["detail"]) == (422, True)
 
 
 def test_another_image_size(server):

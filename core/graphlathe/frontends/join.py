@@ -38,6 +38,7 @@ class Joined(Original):
         first, second = (each.model for each in prepared)
         named = [{value.name: value for value in model.graph.values()} for model in (first, second)]
         seam = _connections(first.graph, second.graph, options.connect)
+        narrower = [value.name for value, end in seam.items() if _is_narrower(value, end.value)]
         _share_opsets(self._originals, prepared)
         ends = [[(end.name, end, end.value) for end in model.graph.outputs] for model in (first, second)]
         fed, hints = _append(first, second, seam)
@@ -54,6 +55,9 @@ class Joined(Original):
         """For each original, the names of its inputs and values in the joined model."""
         super().__init__(replace(task, source=self._originals[0].written(first)), scratch)
         self.task, self.hints = task, hints
+        self.hints += once(
+            narrower, "the second model fixes dims of {} that the first leaves dynamic; keep to those sizes"
+        )
         self.summary = _together([original.summary for original in self._originals])
         self.has_checksums = any(original.has_checksums for original in self._originals)
         self.has_training_info = any(original.has_training_info for original in self._originals)
@@ -110,6 +114,11 @@ def _misfit(given: Value, taken: Value, info: ValueInfoProto | None = None) -> s
     if wanted is not None and given.shape is not None and contradicts(wanted, given.shape):
         return f"its shape is {list(given.shape)}, not {wanted}; change one model first, with input_shapes"
     return None
+
+
+def _is_narrower(taken: Value, given: Value) -> bool:
+    pairs = zip(taken.dims, given.dims, strict=False)
+    return any(isinstance(size, int) and not isinstance(dim, int) for size, dim in pairs)
 
 
 def _share_opsets(originals: Sequence[Original], prepared: Sequence[Prepared]) -> None:

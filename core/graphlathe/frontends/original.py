@@ -43,6 +43,7 @@ class Original:
         self.hints: list[str] = []
         self.notes: list[str] = []
         """What the report should say of the reference, if that is not simply the user's file."""
+        self._runs_as: Original | None = None
         self._unspent: Model | None = model
         self.onnx_bytes = self.path.stat().st_size + skeleton.data_bytes
         """The size as an ONNX binary, whatever format it came in."""
@@ -57,7 +58,7 @@ class Original:
         return prepare(model, options, self.loads, lowered=lowered)
 
     def runnable(self) -> Runnable:
-        return Runnable(self._scan(), self.task.custom_op_library)
+        return self._runs_as.runnable() if self._runs_as else Runnable(self._scan(), self.task.custom_op_library)
 
     def loads(self) -> bool:
         return self.runnable().load_complaint() is None
@@ -67,11 +68,16 @@ class Original:
         lay_out(model, path.name).write(path.parent)
         return path
 
-    def replaced_by(self, model: Model) -> "Original":
-        """Another model, of which the report still says what it would say of this one."""
+    def replaced_by(self, model: Model, *, runs_alike: bool = False) -> "Original":
+        """Another model, of which the report still says what it would say of this one.
+
+        If it `runs_alike`, it takes no input that this one refuses, so this one stays the reference.
+        """
         other = Original(replace(self.task, source=self.written(model)), self.scratch)
         other.task, other.summary, other.hints = self.task, self.summary, self.hints
         other.has_checksums, other.has_training_info = self.has_checksums, self.has_training_info
+        if runs_alike:
+            other._runs_as, other.notes = self, self.notes
         return other
 
     def with_samples(self, paths: Sequence[Path]) -> Self:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from graphlathe.contract import Contract
@@ -31,10 +30,15 @@ def resized_reference(stand_in: Original, options: Options, resizing: Resizing) 
     old = None
     if resizing.freed or old_samples or validator.obstacle or (is_dynamic and is_made_up):
         old = Reference(resizing.before.with_samples(old_samples), at_old_size).validator
-    if old and old.trials and is_made_up and not _has_new_size(validator.trials, changes):
+    if (
+        old
+        and old.trials
+        and (is_made_up or not validator.original_loads)
+        and not _has_new_size(validator.trials, changes)
+    ):
         if not options.test_shapes:  # the sizes that were guessed may just not suit the model
             shapes = _doubled(old.trials[0], changes)
-            reference = Reference(stand_in.with_samples([]), options.model_copy(update={"test_shapes": [shapes]}))
+            reference = Reference(reference.original, options.model_copy(update={"test_shapes": [shapes]}))
             validator = reference.validator
         if validator.obstacle:
             cause = validator.obstacle.partition("(")[2].rpartition(");")[0]
@@ -46,11 +50,12 @@ def resized_reference(stand_in: Original, options: Options, resizing: Resizing) 
     if old and old.trials and resizing.freed:
         _check_mended_nodes(old, resizing.freed, resizing)
     if old and old.trials and is_dynamic and is_made_up:
-        validator.trials += [_as_fed_to(validator, trial) for trial in old.trials]
+        validator.trials += old.trials
         validator.notes.append("at the old size, the result was held against the original itself")
     elif resizing.freed:
-        verdict = "agree with the original" if old and old.trials else "could not be held against the original"
-        validator.notes.append(f"at the old size, the mended nodes {verdict}")
+        verdict = "agreed with" if old and old.trials else "could not be held against"
+        validator.notes.append(f"at the old size, that unoptimized model {verdict} the original itself")
+    validator.notes += [f"at the old size, {note}" for note in resizing.before.notes]
     validator.notes += once(
         map(task.label, old_samples),
         "the sample {} has the old size, so the result did not run on it",
@@ -100,22 +105,18 @@ def _doubled(trial: Trial, changes: Sequence[Change]) -> dict[str, list[int]]:
     return shapes
 
 
-def _as_fed_to(validator: Validator, trial: Trial) -> Trial:
-    return replace(trial, values={name: trial.values[name] for name in validator.outputs})
-
-
 def _check_mended_nodes(old: Validator, freed: Original, resizing: Resizing) -> None:
     runner = old.runner_of([freed.runnable()], Contract())
     verdict = old.compare(runner, old.strict_judge(old.tolerances([old.model])), as_deployed=False)
     if verdict.status == "failed":
-        nodes = listing(resizing.mended)
-        raise CannotConvert(f"input_shapes: mending {nodes} changes the results at the old size: {verdict.reason}")
+        step = f"mending {listing(resizing.mended)}" if resizing.mended else "joining"
+        raise CannotConvert(f"input_shapes: {step} changes the results at the old size: {verdict.reason}")
 
 
 def _what_new_sizes_prove(validator: Validator, resizing: Resizing) -> Iterator[str]:
     if not _has_new_size(validator.trials, resizing.changes):
         yield "every run had the old size; send samples or test_shapes of another"
-    elif resizing.freed:
+    elif resizing.mended:
         yield "at the new size, the result was held against the unoptimized original with the mended nodes"
     else:
         yield "at the new size, the result was held against the unoptimized original with only its declarations changed"

@@ -4,7 +4,7 @@ The original refuses the new sizes, so no result could be held against it there.
 other declarations and, where those are not enough, with some nodes mended. It is not optimized.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphlathe.analysis.infer import Inference
@@ -12,6 +12,7 @@ from graphlathe.errors import CannotConvert, InvalidOption
 from graphlathe.frontends.original import Original
 from graphlathe.ir import Model, Node
 from graphlathe.ir.declarations import declared_dim, dim_name, set_dim
+from graphlathe.ir.dim import as_dim, substitute
 from graphlathe.ops.traits import RECURRENT
 from graphlathe.options import Options
 from graphlathe.passes.functions import inline_functions
@@ -19,7 +20,7 @@ from graphlathe.passes.interface import declared_dims
 from graphlathe.transforms.shapes.baked import baked_batches
 from graphlathe.transforms.shapes.batch import obstacle_to
 from graphlathe.transforms.shapes.declaring import AS_IT_IS, Change, changes_of
-from graphlathe.transforms.shapes.probing import first_failure, inferred_at
+from graphlathe.transforms.shapes.probing import PoolingInference, first_failure, inferred_at
 from graphlathe.transforms.shapes.resizing import Resizer
 from graphlathe.wording import listing, once
 
@@ -53,24 +54,34 @@ def resized(original: Original, options: Options) -> tuple[Original, Options, Re
     model = prepared.model
     changes_of(model, options.input_shapes)  # what does not fit is refused in the user's own terms
     if (pinned := _with_baked_batches_declared(original, model, options)) is not None:
-        original, options = original.replaced_by(model), pinned
+        original, options = original.replaced_by(model, runs_alike=True), pinned
         model = original.prepared(plain).model
     changes = changes_of(model, options.input_shapes)
     batch = _batch_among(changes, original, model)
     if not (changes := [change for change in changes if change is not batch]):
         return original, options, None
     resizer = _freed(original, plain, changes)
-    model, freed = resizer.context.model, original.replaced_by(resizer.context.model) if resizer.mended else None
-    ends = inferred_at(model, resizer.new_sizes).model.graph.outputs
-    if not freed:
+    model = resizer.context.model
+    # Two models in a row take only the old size, so what joins them has to be checked there too.
+    freed = original.replaced_by(model) if resizer.mended or original.notes else None
+    shapes = list(_output_shapes(model, resizer.new_sizes))
+    if not resizer.mended:
         model = original.prepared(plain).model  # nothing is inlined or swept, so that the report's words hold
     _declare(model, {axis: change.new for change in changes for axis in change.axes})
-    for endpoint, inferred in zip(model.graph.outputs, ends, strict=True):
-        dims, shape = endpoint.info.type.tensor_type.shape.dim, inferred.value.dims
-        for dim, size in zip(dims, shape, strict=False) if len(dims) == len(shape) else ():
-            if wish := size if isinstance(size, int) else dim_name(size):
-                set_dim(dim, wish)
+    for endpoint, shape in zip(model.graph.outputs, shapes, strict=True):
+        dims = endpoint.info.type.tensor_type.shape.dim
+        for dim, size in zip(dims, shape, strict=True) if len(dims) == len(shape) else ():
+            if size and not declared_dim(dim):
+                set_dim(dim, size)
     return original.replaced_by(model), options, Resizing(original, changes, freed, resizer.mended, resizer.literal)
+
+
+def _output_shapes(model: Model, sizes: Mapping[str, int]) -> Iterator[list[int | str]]:
+    """Each dim as a number, or as a formula over the names of input dims, or else as an empty text."""
+    for freed, fixed in zip(model.graph.outputs, inferred_at(model, sizes).model.graph.outputs, strict=True):
+        formulas = (substitute(dim, lambda atom: sizes.get(atom.name, as_dim(atom))) for dim in freed.value.dims)
+        dims = (size if isinstance(size, int) else dim for dim, size in zip(formulas, fixed.value.dims, strict=False))
+        yield [dim if isinstance(dim, int) else dim_name(dim) for dim in dims]
 
 
 def _with_baked_batches_declared(original: Original, model: Model, options: Options) -> Options | None:
@@ -134,7 +145,7 @@ def _freed(original: Original, plain: Options, changes: Sequence[Change]) -> Res
         model = prepared.model
         for graph in list(model.graph.with_bodies()) if model.functions else ():
             inline_functions(graph, original.context_for(prepared.inference))
-        prepared.inference.graph(model.graph)
+        PoolingInference(model).graph(model.graph)
         resizer = Resizer(original.context_for(Inference(model)), old, new, keeps_resizes=keeps_resizes)
         _declare(model, {axis: _label(change) for change in changes for axis in change.axes})
         try:

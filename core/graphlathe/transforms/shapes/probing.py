@@ -1,11 +1,19 @@
 """Finding out by inference whether a model works at some sizes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from graphlathe.analysis.fallback import Typed, infer_with_onnx
 from graphlathe.analysis.infer import Inference
 from graphlathe.ir import Model, Node
 from graphlathe.ir.clone import clone_model
 from graphlathe.passes.interface import bind_inputs
+
+
+class PoolingInference(Inference):
+    """It takes onnx's word for pools that round up, on which runtimes disagree. What rests on that is validated."""
+
+    def _types(self, node: Node) -> Sequence[Typed]:
+        return infer_with_onnx(node) if node.attrs.get("ceil_mode") and node.operator.schema else super()._types(node)
 
 
 def inferred_at(model: Model, sizes: Mapping[str, int]) -> Inference:
