@@ -87,8 +87,8 @@ def test_the_older_opset_is_converted(opsets):
 def test_a_second_model_with_a_fixed_batch_gets_a_hint_and_is_mended_when_asked():
     second = model("Reshape(y, [1, 3, 1])", y="float[1,3]")
     assert "the second model fixes dims of 'y'" in join(NEGATE, second)[1].hints[-1]
-    joined, report = join(NEGATE, second, input_shapes="x:4,3")
-    assert session(joined).run(None, {"x": np.ones((4, 3), "f")})[0].shape == (4, 3, 1)
+    joined, report = join(NEGATE, second, input_shapes="x:4,3", io_types="x:float16")
+    assert session(joined).run(None, {"x": np.ones((4, 3), "f2")})[0].shape == (4, 3, 1)
     assert "the reference is the two originals, run one after the other" in report.validation.assumptions
 
 

@@ -91,6 +91,11 @@ def test_a_dense_layer_allows_what_strides_swallow_and_what_is_resized_for_it():
     assert "Resize node 'v4' are meant as they are" in assumed(report)
 
 
+def test_an_image_that_is_too_small_names_the_convolution():
+    with pytest.raises(graphlathe.CannotConvert, match=r"Conv node 'v4'.* smaller than its kernel"):
+        optimize(export("Conv(c, rand(2, 4, 3, 3))", 1, 8, 8), input_shapes="x:1,2,4,4")
+
+
 def test_a_failure_that_only_a_run_shows_is_a_refusal():
     with pytest.raises(graphlathe.CannotConvert, match=r"from 8 to 4: .*Gather node"):
         optimize(export("Gather(c, [3], axis=2)", 1, 8, 8), input_shapes="x:1,2,4,4", validation="auto")

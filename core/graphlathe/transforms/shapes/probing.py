@@ -6,6 +6,7 @@ from graphlathe.analysis.fallback import Typed, infer_with_onnx
 from graphlathe.analysis.infer import Inference
 from graphlathe.ir import Model, Node
 from graphlathe.ir.clone import clone_model
+from graphlathe.ops.traits import CONVOLUTION
 from graphlathe.passes.interface import bind_inputs
 
 
@@ -28,5 +29,11 @@ def inferred_at(model: Model, sizes: Mapping[str, int]) -> Inference:
 def first_failure(model: Model, sizes: Mapping[str, int]) -> tuple[Node, str] | None:
     """The first node that would fail, and why. One in a body does not count, since it may never run."""
     inference = inferred_at(model, sizes)
-    nodes = inference.model.graph.nodes
-    return next(((node, cause) for node, cause in inference.contradictions.items() if node in nodes), None)
+    for node in inference.model.graph.nodes:
+        if node in inference.contradictions:
+            return node, inference.contradictions[node]
+        if node.op in CONVOLUTION and node.inferred:
+            [(_, shape, _)] = node.inferred.types
+            if any(isinstance(dim, int) and dim < 1 for dim in (shape or ())[2:]):
+                return node, f"its input of shape {list(node.inputs[0].dims)} is smaller than its kernel"
+    return None
