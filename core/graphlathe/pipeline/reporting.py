@@ -7,6 +7,7 @@ import onnx
 from graphlathe import runtime
 from graphlathe.legalize.driver import CONVERT_OPSET, DETOUR
 from graphlathe.matching.selection import unmatched
+from graphlathe.options import JoinOptions
 from graphlathe.passes import interface
 from graphlathe.pipeline.attempt import Result
 from graphlathe.pipeline.changes import map_changes
@@ -19,7 +20,9 @@ from graphlathe.passes.dead_code import DEAD_CODE
 from graphlathe.rewrite.emitter import MERGE_CONSTANTS
 from graphlathe.rewrite.insertion import LIFT
 from graphlathe.version import __version__
+from graphlathe.wording import Plain, once
 
+_EQUAL_DIMS = "input dims of one name are equal, for {}"
 _CONVERSIONS = {"external_data", "format", "freeze_initializers", "inputs", "outputs", "state"}
 _TIDYING = {DEAD_CODE.name, DETOUR.name, CONVERT_OPSET, LIFT.name, MERGE_CONSTANTS.name}
 """With the way to a newer opset and back, which a target's fusions take."""
@@ -33,6 +36,7 @@ def versions() -> dict[str, str]:
 def make_report(job: Job, result: Result, precise: Draft) -> Report:
     """Hints and explanations are about `precise`, which is the result before any search for a precision."""
     draft, output, before = result.draft, result.output, job.original.summary
+    other = job.task.other if isinstance(job.task.options, JoinOptions) else None
     input_mask, output_mask = masks(draft.prepared, result.plan.options)
     return Report(
         id=job.task.id,
@@ -57,6 +61,7 @@ def make_report(job: Job, result: Result, precise: Draft) -> Report:
         runtime=result.runtime,
         precision=_precision(result),
         source=job.task.label(job.task.source) or None,
+        other=(other and job.task.label(other)) or None,
         options=job.task.options.model_dump(mode="json", exclude_defaults=True),
         seconds=Seconds.model_validate(job.stage.seconds),
     )
@@ -79,10 +84,17 @@ def _is_unchanged(job: Job, result: Result) -> bool:
 def _validation(job: Job, result: Result) -> Validation:
     plan, draft, found = result.plan, result.draft, result.validation
     equal = interface.repeated_dim_names(draft.model) if plan.options.trust_dim_names else []
-    assumptions = [*job.assumptions, *(f"input dims named {name} are equal" for name in equal), *found.assumptions]
+    assumptions = [
+        *job.assumptions,
+        *once(map(Plain, equal), "input dims named {} are equal", _EQUAL_DIMS),
+        *found.assumptions,
+    ]
     assumptions += [entry.assumes for name, entry in plan.entries.items() if entry.assumes and name in draft.fired]
     reason = "; ".join(filter(None, [found.reason, *(plan.causes if result.is_right else ())])) or None
-    changes = {"assumptions": assumptions + draft.contract.assumptions, "dropped_rules": sorted(plan.dropped)}
+    changes = {
+        "assumptions": list(dict.fromkeys(assumptions + draft.contract.assumptions)),
+        "dropped_rules": sorted(plan.dropped),
+    }
     return found.model_copy(update=changes | {"reason": reason})
 
 
@@ -94,10 +106,17 @@ def _precision(result: Result) -> Precision | None:
 
 def _hints(job: Job, result: Result, precise: Draft) -> Iterator[str]:
     options, draft = result.plan.options, result.draft
-    for name in draft.contract.corrected:
-        yield f"the declared shape of the output {name!r} was wrong, and is corrected"
-    for name in unmatched(options.keep_precision, precise.model):
-        yield f"keep_precision={name} matches no node of the optimized model"
+    yield from job.original.hints
+    yield from once(
+        draft.contract.corrected,
+        "the declared shape of the output {} was wrong, and is corrected",
+        "the declared shapes of the outputs {} were wrong, and are corrected",
+    )
+    yield from once(
+        map(Plain, unmatched(options.keep_precision, precise.model)),
+        "keep_precision={} matches no node of the optimized model",
+        "in keep_precision, {} match no node of the optimized model",
+    )
     if options.max_error > 1 and all(metric.measure != "absolute" for metric in options.metric):
         yield f"max_error={options.max_error:g} allows {options.max_error:.0%}; did you mean {options.max_error:g}%?"
     if job.original.has_checksums:

@@ -64,6 +64,7 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         outcome, models["after"] = {"report": pipeline.compare(task, options, folder.note_progress)}, folder.other
     else:
         outcome = {"report": (report := pipeline.run(task, folder.note_progress))}
+        models |= {"before, second": folder.other} if job.command == "join" else {}
         parts = {f"part {number}": part.file for number, part in enumerate(report.parts)}
         changes, report.changes = report.changes or changes, report.changes if task.options.trace else None
         models |= {label: folder.results / name for label, name in (parts or {"after": report.files[0].name}).items()}
