@@ -240,6 +240,7 @@ class Changes(_Part):
 
     before: list[Change]
     after: list[Change]
+    other: list[Change] = Field(default=[], description="For a join: those of the second model.")
 
 
 class Report(_Part):

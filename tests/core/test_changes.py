@@ -79,6 +79,14 @@ def test_a_run_says_if_it_changed_nothing(code, options, unchanged):
     assert optimize(model(code), **options)[1].unchanged is unchanged
 
 
+def test_a_join_marks_each_model_under_its_own_names():
+    first = parse("(float[N] x) => (float[N] y) {t = Sin(x) y = Neg(t)}")
+    second = parse("(float[N] y) => (float[N] z) {t = Neg(y) z = Cos(t)}")
+    with graphlathe.join(first, second, trace=True) as result:
+        changes = result.report.changes
+    assert [[change.value for change in side] for side in (changes.before, changes.other)] == [["y"], ["t"]]
+
+
 def test_inspect_searches_bodies_and_functions():
     [value] = graphlathe.inspect(BRANCHING, search="Sin").values
     assert (value.name, value.op, value.place) == ("p", "Sin", "then_branch of If node 'y'")

@@ -54,7 +54,7 @@ class Joined(Original):
         ]
         """For each original, the names of its inputs and values in the joined model."""
         super().__init__(replace(task, source=self._originals[0].written(first)), scratch)
-        self.task, self.hints = task, hints
+        self.task, self.hints, self.second_names = task, hints, self._links[1][1]
         self.hints += once(
             narrower, "the second model fixes dims of {} that the first leaves dynamic; keep to those sizes"
         )

@@ -43,6 +43,8 @@ class Original:
         self.has_training_info = bool(skeleton.proto.training_info)
         self.nodes = {first_output(node): node.operator.op_type for node in model.graph.nodes}
         """The op of each node of the main graph, by its first output."""
+        self.second_names: dict[str, str] = {}
+        """For a join: the second model's own name of each of its values."""
         self.hints: list[str] = []
         self.notes: list[str] = []
         """What the report should say of the reference, if that is not simply the user's file."""
@@ -78,6 +80,7 @@ class Original:
         """
         other = Original(replace(self.task, source=self.written(model)), self.scratch)
         other.task, other.summary, other.hints = self.task, self.summary, self.hints
+        other.nodes, other.second_names = self.nodes, self.second_names
         other.has_checksums, other.has_training_info = self.has_checksums, self.has_training_info
         if runs_alike:
             other._runs_as, other.notes = self, self.notes

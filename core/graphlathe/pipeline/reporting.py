@@ -69,14 +69,21 @@ def make_report(job: Job, result: Result, precise: Draft) -> Report:
 
 def _changes(job: Job, draft: Draft) -> Changes | None:
     journal, is_cut = draft.context.journal, draft.prepared.source.is_cut
-    return journal and map_changes(job.original.nodes, draft.model, journal, is_cut=is_cut)
+    if journal is None:
+        return None
+    changes, second = map_changes(job.original.nodes, draft.model, journal, is_cut=is_cut), job.original.second_names
+    return Changes(
+        before=[change for change in changes.before if change.value not in second],
+        other=[each.model_copy(update={"value": second[each.value]}) for each in changes.before if each.value in second],
+        after=changes.after,
+    )
 
 
 def _is_unchanged(job: Job, result: Result) -> bool:
     """Tidying that leaves the same ops in much the same bytes does not count."""
     before, after, draft = job.original.summary, result.output.summary, result.draft
     asked = result.plan.options.asked.keys() & _CONVERSIONS
-    is_converted = asked or draft.prepared.transforms or draft.opset != draft.own_opset
+    is_converted = asked or job.resizing or job.original.second_names or draft.prepared.transforms or draft.opset != draft.own_opset
     is_alike = before.op_types == after.op_types and after.bytes >= before.bytes * _SAME_SIZE
     return is_alike and not is_converted and draft.context.fired.keys() <= _TIDYING
 

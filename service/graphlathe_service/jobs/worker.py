@@ -69,8 +69,9 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         changes, report.changes = report.changes or changes, report.changes if task.options.trace else None
         models |= {label: folder.results / name for label, name in (parts or {"after": report.files[0].name}).items()}
     if job.draws_graphs:  # named after the id, so that no result can have the same name
+        marks = {"before": changes.before, "before, second": changes.other}
         outcome["graphs"] = {
-            label: pipeline.draw(task, path, f"{job.id} {label}", changes.before if label == "before" else changes.after)
+            label: pipeline.draw(task, path, f"{job.id} {label}", marks.get(label, changes.after))
             for label, path in models.items()
         }
     return outcome

@@ -12,6 +12,7 @@ TASKS: dict[Command, str] = {
     "inspect": "List what the model holds, and find the names of its values.",
     "compare": "See whether two models give the same answers.",
     "split": "Make parts that run one after another.",
+    "join": "Make one model that runs the first and then the second.",
 }
 RUNTIMES: dict[TargetName, str] = {
     "portable": "Anywhere",
@@ -26,7 +27,7 @@ RUNTIMES: dict[TargetName, str] = {
     "tract": "tract",
     "mnn": "MNN",
 }
-_SHARING: list[tuple[Command, ...]] = [("optimize", "split"), ("check",), ("inspect",), ("compare",)]
+_SHARING: list[tuple[Command, ...]] = [("optimize", "split", "join"), ("check",), ("inspect",), ("compare",)]
 """The tasks of one entry share their fields, so that a choice outlasts a change of task."""
 _UNFOLDED = {"optimize": ("parts", "connect"), "inspect": ("search",), "compare": ("max_error", "measure")}
 

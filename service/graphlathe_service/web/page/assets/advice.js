@@ -1,5 +1,6 @@
 // Choosing options from where the model will run and what matters.
 
+import { hasOption } from "./dom.js";
 import { traitsOf } from "./traits.js";
 
 const GPUS = ["tensorrt", "cuda", "webgpu"];
@@ -7,7 +8,9 @@ const FAST_IN_INT8 = ["portable", "onnxruntime", "web", "openvino"];
 const HAS_INT4_KERNELS = ["onnxruntime", "web", "cuda", "webgpu"];
 
 const SAME = [{}, "The graph is simplified, and the result must agree with the original."];
-const HALF = [{ precision: "fp16" }, "It computes in float16, which halves the weights. No GPU is here to time it."];
+const HALF = [{ precision: "fp16" }, "It computes in float16, which halves the weights."];
+const INT8_WEIGHTS = [{ precision: "int8", activations: "float" }, "Its weights are stored in int8, and it still computes in floats."];
+const INT4 = [{ precision: "int4" }, "Its weights are stored in 4 bits, and in 8 where the error budget needs them."];
 const TUNED = "Variants are timed, and the fastest one is kept. The answers stay the same.";
 
 function forSpeed(target, traits, hasSamples) {
@@ -17,13 +20,11 @@ function forSpeed(target, traits, hasSamples) {
   return [{ precision: "int8", measure: true }, "Its layers compute in int8, as far as the error budget allows."];
 }
 
+/** The smallest form that suits the runtime, and that the server can make. */
 function forSize(target, traits) {
-  if (!traits.isCompressible) return [{ strip: true }, "Its weights cannot shrink further, so only names and notes are dropped."];
-  if (traits.isDecoder && HAS_INT4_KERNELS.includes(target)) {
-    return [{ precision: "int4" }, "Its weights are stored in 4 bits, and in 8 where the error budget needs them."];
-  }
-  if (GPUS.includes(target)) return HALF;
-  return [{ precision: "int8", activations: "float" }, "Its weights are stored in int8, a quarter of the size, and it still computes in floats."];
+  if (!traits.isCompressible) return [{ strip: true }, "It has no weights that could shrink, so names and notes are dropped."];
+  const forms = [traits.isDecoder && HAS_INT4_KERNELS.includes(target) && INT4, !GPUS.includes(target) && INT8_WEIGHTS, HALF];
+  return forms.find((form) => form && Object.entries(form[0]).every(([name, choice]) => hasOption(name, choice)));
 }
 
 /** Gives options by name, and what they do in words. */
