@@ -49,7 +49,7 @@ def test_a_hand_written_graph_is_read_as_people_save_it(data):
 
 
 def test_ids_follow_a_walk_from_the_outputs(tmp_path):
-    document, _ = flat(chain(), tmp_path)
+    document, _ = flat(chain(), tmp_path, enable="name_inner_dims")
     assert (document["inputs"], document["input_mask"], document["outputs"]) == ([1, 2, 3], [True] * 3, [10])
     assert document["constants"] == [{"id": 5, "dtype": "float", "shape": [3], "data": [1, 2, 3]}]
     assert [(expr["op"], expr["inputs"], expr["outputs"]) for expr in document["exprs"][:2]] == [

@@ -126,7 +126,8 @@ def shapes(infos):
 def test_inferred_shapes_replace_stale_ones_in_the_file():
     text = "(float[N,3] x) => (float[?,?] y) <float[1,3] c> {c = Concat <axis = 0> (x, x) "
     text += "z = NonZero(c) y = Cast <to = 1> (z)}"
-    assert shapes(optimize(parse(text))[0].graph.value_info) == {"c": ["2*N", 3], "z": [2, None]}
+    for options, first in (({}, None), ({"enable": "name_inner_dims"}, "2*N")):
+        assert shapes(optimize(parse(text), **options)[0].graph.value_info) == {"c": [first, 3], "z": [2, None]}
 
 
 @pytest.mark.parametrize("options", [{"dims": {"N": 2}}, {"input_shapes": {"x": [2, 3]}}])
@@ -161,7 +162,11 @@ def test_declared_shapes_after_an_unknown_op_are_kept_but_believed_only_on_reque
     assert ops(optimize(proto, trust_value_info=True)[0]) == "Magic"
 
 
-def test_a_residual_before_a_normalization_is_spelled_apart_unless_skipped():
+def test_a_residual_before_a_normalization_is_spelled_apart_for_onnxruntime():
     proto = model("LayerNormalization(x + Relu(x), rand(3))", x="float[B,S,3]")
-    assert shapes(optimize(proto)[0].graph.value_info)["v0"] == ["(B)", "(S)", 3]
-    assert shapes(optimize(proto, skip=["spell_residual_dims_apart"])[0].graph.value_info)["v0"] == ["B", "S", 3]
+    assert shapes(optimize(proto, target="onnxruntime", skip="onnxruntime")[0].graph.value_info)["v0"] == [
+        "(B)",
+        "(S)",
+        3,
+    ]
+    assert shapes(optimize(proto, enable="name_inner_dims")[0].graph.value_info)["v0"] == ["B", "S", 3]

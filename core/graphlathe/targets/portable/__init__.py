@@ -114,7 +114,7 @@ class Portable(Target):
 
     def keeps_sign_of_zero(self, node: Node) -> bool:
         """Its Where turns -0 into 0 on one side only."""
-        return node.op != "Where" or node.output.dtype not in dtypes.FLOATS
+        return node.op != "Where" or node.output.dtype not in (*dtypes.FLOATS, dtypes.BFLOAT16)
 
     def depends_on_unread_outputs(self, node: Node) -> bool:
         """Without Indices, MaxPool takes a kernel that treats NaN and -∞ differently."""
