@@ -63,7 +63,7 @@ def nearest_names(name: str, known: Iterable[str]) -> list[str]:
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> InvalidOption:
-    """The error for a misspelled name, suggesting the nearest known ones. If they are few, or none is near, it lists them."""
+    """The error for a misspelled name. It suggests the nearest, and lists the rest if they are few or none is near."""
     names = sorted(known)
     nearest, pieces = nearest_names(name, names), {piece.strip() for piece in name.split(",")}
     message = f"unknown {what} {name!r}"

@@ -14,7 +14,8 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 DESKTOP, PHONE = {"width": 1366, "height": 657}, {"width": 390, "height": 664}
 _DROP = """files => {
     const dataTransfer = new DataTransfer();
-    for (const [name, text] of files) dataTransfer.items.add(new File([Uint8Array.from(atob(text), c => c.charCodeAt(0))], name));
+    const bytes = text => Uint8Array.from(atob(text), letter => letter.charCodeAt(0));
+    for (const [name, text] of files) dataTransfer.items.add(new File([bytes(text)], name));
     document.querySelector("#drop").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
 }"""
 expect.set_options(timeout=PATIENCE * 200)

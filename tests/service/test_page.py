@@ -322,6 +322,9 @@ def test_signing_in_and_out(locked, chromium, screen):
         visit.run("inspect")
         visit.sees("#status", "opsets")
         expect(visit.graph.locator("#origin")).to_contain_text("Loop")
+        button(page, "Remove slow.onnx").click()
+        visit.drop({"a.onnx": REDUCIBLE})
+        expect(page.locator("#today")).to_contain_text("Runs as it is")
 
         job = page.url[-32:]
         page.context.clear_cookies()
@@ -331,9 +334,6 @@ def test_signing_in_and_out(locked, chromium, screen):
         page.wait_for_load_state()
         sign_in(TOKEN)
         visit.sees("#status", "opsets")
-        button(page, "Remove slow.onnx").click()
-        visit.drop({"a.onnx": REDUCIBLE})
-        expect(page.locator("#today")).to_contain_text("Runs as it is")
         page.context.clear_cookies()
         visit.run("optimize")
         visit.sees("#login-note", "Your sign-in has ended")

@@ -25,7 +25,6 @@ from onnx import (
 from pydantic import TypeAdapter, ValidationError
 
 from graphlathe.errors import InvalidModel
-from graphlathe.formats.source import not_a_model
 from graphlathe.formats import flat_schema as flat
 from graphlathe.formats.wire import MAX_DEPTH
 from graphlathe.ir import dtypes
@@ -49,7 +48,7 @@ def parse_flat(text: str) -> ModelProto:
     except (ValueError, RecursionError) as error:
         raise InvalidModel(f"the file is not valid JSON: {error}") from None
     if isinstance(document, dict) and document and not document.keys() & {"inputs", "opsets", "outputs"}:
-        raise not_a_model("JSON, but no flat graph")
+        raise InvalidModel("the file is not an ONNX model: it is JSON, but no flat graph. Send the .onnx file")
     graph: flat.FlatGraph = _checked(flat.FlatGraph, document, "$")
     for side, ids, mask in (("input", graph.inputs, graph.input_mask), ("output", graph.outputs, graph.output_mask)):
         if mask is not None and sum(mask) != len(ids):

@@ -19,9 +19,9 @@ from graphlathe.ir.census import count_ops, count_parameters
 from graphlathe.options import Options
 from graphlathe.passes.functions import INLINE
 from graphlathe.report import ModelSummary
-from graphlathe.rewrite.journal import first_output
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.insertion import FOLD
+from graphlathe.rewrite.journal import first_output
 from graphlathe.rules import FAMILIES
 from graphlathe.targets import target_named
 from graphlathe.task import Task

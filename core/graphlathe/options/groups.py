@@ -55,8 +55,8 @@ class PrecisionOptions(BaseOptions):
     )
     max_error: Tolerance = Field(
         default=0.05,
-        description="The budget of each output that `metric` gives none, as in 0.05 or 5%. With int8 or fp16 it replaces the "
-        "tolerances, and without them it holds besides.",
+        description="The budget of each output that `metric` gives none, as in 0.05 or 5%. With int8 or fp16 it "
+        "replaces the tolerances, and without them it holds besides.",
     )
     metric: Metrics = Field(
         default=[],
@@ -145,7 +145,9 @@ class RuleOptions(BaseOptions):
     explain: RuleNames = Field(
         default=[], description="Rule names. The report says where each nearly matched, and which condition stopped it."
     )
-    trace: bool = Field(default=False, description="List in the report every firing of a rule, and the nodes that have changed.")
+    trace: bool = Field(
+        default=False, description="List in the report every firing of a rule, and the nodes that have changed."
+    )
 
 
 class StateOptions(BaseOptions):

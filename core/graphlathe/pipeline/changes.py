@@ -55,7 +55,7 @@ def _written_nodes(original: Mapping[str, str], model: Model, journal: Journal) 
 
 def _fused_originals(steps: Iterable[Step]) -> dict[str, Sequence[str]]:
     """The original's nodes that went into these fusions, each with the rule that first fused it."""
-    found: dict[Origin, Sequence[str]] = {step: () for step in steps}
+    found: dict[Origin, Sequence[str]] = dict.fromkeys(steps, ())
     for origin in (waiting := list(found)):
         if isinstance(origin, Step):
             fresh = [earlier for earlier in origin.replaced if earlier not in found]

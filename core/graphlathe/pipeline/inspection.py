@@ -30,7 +30,9 @@ def describe(original: Original, options: InspectOptions) -> Inspection:
         outputs=[_summary(endpoint.value, endpoint.info) for endpoint in graph.outputs],
         values=[_summary(value, place=values[value]) for value in found[: options.limit]],
         matches=len(found),
-        nearest=[] if found else nearest_names(options.search, {label for value in values for label in _labels(value) if label}),
+        nearest=[]
+        if found
+        else nearest_names(options.search, {label for value in values for label in _labels(value) if label}),
     )
 
 

@@ -9,6 +9,7 @@ from graphlathe.legalize.driver import CONVERT_OPSET, DETOUR
 from graphlathe.matching.selection import unmatched
 from graphlathe.options import JoinOptions
 from graphlathe.passes import interface
+from graphlathe.passes.dead_code import DEAD_CODE
 from graphlathe.pipeline.attempt import Result
 from graphlathe.pipeline.changes import map_changes
 from graphlathe.pipeline.draft import Draft
@@ -16,7 +17,6 @@ from graphlathe.pipeline.hints import explanations, suggest_options
 from graphlathe.pipeline.job import Job
 from graphlathe.pipeline.output import masks
 from graphlathe.report import Changes, Precision, Report, Seconds, Validation
-from graphlathe.passes.dead_code import DEAD_CODE
 from graphlathe.rewrite.emitter import MERGE_CONSTANTS
 from graphlathe.rewrite.insertion import LIFT
 from graphlathe.version import __version__
@@ -74,7 +74,9 @@ def _changes(job: Job, draft: Draft) -> Changes | None:
     changes, second = map_changes(job.original.nodes, draft.model, journal, is_cut=is_cut), job.original.second_names
     return Changes(
         before=[change for change in changes.before if change.value not in second],
-        other=[each.model_copy(update={"value": second[each.value]}) for each in changes.before if each.value in second],
+        other=[
+            each.model_copy(update={"value": second[each.value]}) for each in changes.before if each.value in second
+        ],
         after=changes.after,
     )
 
@@ -83,7 +85,13 @@ def _is_unchanged(job: Job, result: Result) -> bool:
     """Tidying that leaves the same ops in much the same bytes does not count."""
     before, after, draft = job.original.summary, result.output.summary, result.draft
     asked = result.plan.options.asked.keys() & _CONVERSIONS
-    is_converted = asked or job.resizing or job.original.second_names or draft.prepared.transforms or draft.opset != draft.own_opset
+    is_converted = (
+        asked
+        or job.resizing
+        or job.original.second_names
+        or draft.prepared.transforms
+        or draft.opset != draft.own_opset
+    )
     is_alike = before.op_types == after.op_types and after.bytes >= before.bytes * _SAME_SIZE
     return is_alike and not is_converted and draft.context.fired.keys() <= _TIDYING
 

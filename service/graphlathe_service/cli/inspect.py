@@ -36,7 +36,11 @@ def _overview(model: Inspection) -> Iterator[str]:
 
 def _matches(model: Inspection) -> Iterator[str]:
     for value in model.values:
-        yield _described(value) + (f" from {value.op}" if value.op else "") + (f" in {value.place}" if value.place else "")
+        yield (
+            _described(value)
+            + (f" from {value.op}" if value.op else "")
+            + (f" in {value.place}" if value.place else "")
+        )
     if model.matches > len(model.values):
         yield f"and {model.matches - len(model.values):,} more; raise --limit"
     if not model.matches:

@@ -131,7 +131,7 @@ def download_reply(store: JobStore, job: Job, request_headers: Headers) -> Respo
 
 
 def _download_of(job: Job) -> Download | None:
-    """Several files are one zip. A browser renames a second model.onnx.data, and the model would then read the first."""
+    """Several files are one zip. A browser renames a second model.onnx.data, so its model would read the first."""
     if not (job.report and (files := job.report.files)):
         return None
     name = _saved_as(job, files[0])
@@ -139,7 +139,9 @@ def _download_of(job: Job) -> Download | None:
         source = "".join(filter(str.isprintable, PureWindowsPath(job.source or "").name))  # either kind of slash
         ending = ".parts" if job.report.parts else f".optimized{PurePath(name).suffix}"
         name = (_EXTENSIONS.sub("", source) or "model") + ending
-    return Download(name=name if len(files) == 1 else f"{_EXTENSIONS.sub('', name)}.zip", url=f"{_job_url(job.id)}/download")
+    return Download(
+        name=name if len(files) == 1 else f"{_EXTENSIONS.sub('', name)}.zip", url=f"{_job_url(job.id)}/download"
+    )
 
 
 def graph_reply(store: JobStore, job: Job, name: str, request_headers: Headers) -> Response:
