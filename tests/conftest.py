@@ -53,3 +53,19 @@ def inject(monkeypatch):
 
     monkeypatch.setitem(rules.FAMILIES, "injected", RuleSet())
     return rules.FAMILIES["injected"]
+
+
+@pytest.fixture
+def fed(monkeypatch):
+    """Fills with the feeds that the original is given for the samples."""
+    from graphlathe.frontends import reference
+
+    feeds, read = [], reference.read_samples
+
+    def watched(*arguments):
+        labelled, notes = read(*arguments)
+        feeds[:] = [feed for _, feed in labelled]
+        return labelled, notes
+
+    monkeypatch.setattr(reference, "read_samples", watched)
+    return feeds

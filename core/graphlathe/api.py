@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -29,6 +29,12 @@ from graphlathe.task import Task
 PathLike = str | os.PathLike[str]
 Source = PathLike | bytes | onnx.ModelProto
 Sample = PathLike | Mapping[str, Any] | npt.NDArray[Any]
+
+
+class _Samples(NamedTuple):
+    given: Sample | Iterable[Sample] | None
+    tokenizer: PathLike | None
+    preprocessor_config: PathLike | None
 
 
 class _Files:
@@ -93,14 +99,18 @@ def optimize(
     samples: Sample | Iterable[Sample] | None = (),
     rules: PathLike | Iterable[PathLike] | None = (),
     custom_op_library: PathLike | None = None,
+    tokenizer: PathLike | None = None,
+    preprocessor_config: PathLike | None = None,
     **options: Any,
 ) -> Result:
     """Optimize and validate a model. The keywords are the fields of `Options`.
 
-    Each sample is an .npz file, a mapping from input names to arrays, or the array for a model with one input. Each
-    entry of `rules` is a file of your own rules, or its text. Raises a `GraphlatheError` on a refusal.
+    Each sample is an .npz file, a mapping from input names to arrays, or the array for a model with one input. It may
+    also be a picture, a folder or an archive of pictures, or a text file that goes with `tokenizer`. Each entry of
+    `rules` is a file of your own rules, or its text. Raises a `GraphlatheError` on a refusal.
     """
-    return Result(*_run(model, Options.parse(options), samples, rules, custom_op_library))
+    given = _Samples(samples, tokenizer, preprocessor_config)
+    return Result(*_run(model, Options.parse(options), given, rules, custom_op_library))
 
 
 def split(
@@ -110,10 +120,13 @@ def split(
     samples: Sample | Iterable[Sample] | None = (),
     rules: PathLike | Iterable[PathLike] | None = (),
     custom_op_library: PathLike | None = None,
+    tokenizer: PathLike | None = None,
+    preprocessor_config: PathLike | None = None,
     **options: Any,
 ) -> SplitResult:
     """Optimize a model, and split it into one model for each group of value names. The rest is as for `optimize`."""
-    return SplitResult(*_run(model, SplitOptions.parse(options | {"parts": parts}), samples, rules, custom_op_library))
+    given = _Samples(samples, tokenizer, preprocessor_config)
+    return SplitResult(*_run(model, SplitOptions.parse(options | {"parts": parts}), given, rules, custom_op_library))
 
 
 def compare(
@@ -122,24 +135,33 @@ def compare(
     *,
     samples: Sample | Iterable[Sample] | None = (),
     custom_op_library: PathLike | None = None,
+    tokenizer: PathLike | None = None,
+    preprocessor_config: PathLike | None = None,
     **options: Any,
 ) -> Report:
     """Validate any two models against each other, and with `measure` time them. If they disagree, the report says
     so."""
-    parsed = CompareOptions.parse(options)
+    parsed, given = CompareOptions.parse(options), _Samples(samples, tokenizer, preprocessor_config)
     with tempfile.TemporaryDirectory(prefix="graphlathe-") as name:
         (inputs := Path(name, "other")).mkdir()
-        task = _task(model, Options(), samples, (), custom_op_library, Path(name), Path(name))
+        task = _task(model, Options(), given, (), custom_op_library, Path(name), Path(name))
         second = _source_file(other, inputs)
         labels = {**task.labels, **({} if isinstance(other, str | os.PathLike) else {second: ""})}
         return pipeline.compare(replace(task, other=second, labels=labels), parsed)
 
 
-def check(model: Source, *, samples: Sample | Iterable[Sample] | None = (), **options: Any) -> Check:
+def check(
+    model: Source,
+    *,
+    samples: Sample | Iterable[Sample] | None = (),
+    tokenizer: PathLike | None = None,
+    preprocessor_config: PathLike | None = None,
+    **options: Any,
+) -> Check:
     """Say for each target, or for those that `target` names, whether it takes the model as it is."""
-    parsed = CheckOptions.parse(options)
+    parsed, given = CheckOptions.parse(options), _Samples(samples, tokenizer, preprocessor_config)
     with tempfile.TemporaryDirectory(prefix="graphlathe-") as name:
-        return pipeline.check(_task(model, Options(), samples, (), None, Path(name), Path(name)), parsed)
+        return pipeline.check(_task(model, Options(), given, (), None, Path(name), Path(name)), parsed)
 
 
 def inspect(model: Source, **options: Any) -> Inspection:
@@ -152,7 +174,7 @@ def inspect(model: Source, **options: Any) -> Inspection:
 def _run(
     model: Source,
     options: Options,
-    samples: Sample | Iterable[Sample] | None,
+    samples: _Samples,
     rules: PathLike | Iterable[PathLike] | None,
     library: PathLike | None,
 ) -> tuple[Path, Report, Sources]:
@@ -161,7 +183,8 @@ def _run(
         with tempfile.TemporaryDirectory(dir=folder) as name:
             task = _task(model, options, samples, rules, library, folder, Path(name))
             source = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
-            others = [path.absolute() for path in (*task.samples, *task.rules, task.custom_op_library) if path]
+            read = (*task.samples, *task.companions.values(), *task.rules, task.custom_op_library)
+            others = [path.absolute() for path in read if path]
             return folder, pipeline.run(task), Sources(source, others)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -171,15 +194,15 @@ def _run(
 def _task(
     model: Source,
     options: Options,
-    samples: Sample | Iterable[Sample] | None,
+    samples: _Samples,
     rules: PathLike | Iterable[PathLike] | None,
     library: PathLike | None,
     folder: Path,
     inputs: Path,
 ) -> Task:
     """What is not a file yet becomes one in `inputs`."""
-    is_one = isinstance(samples, str | os.PathLike | Mapping) or hasattr(samples, "__array__")
-    listed: Any = [samples] if is_one else samples or ()
+    is_one = isinstance(samples.given, str | os.PathLike | Mapping) or hasattr(samples.given, "__array__")
+    listed: Any = [samples.given] if is_one else samples.given or ()
     texts = [rules] if isinstance(rules, str | os.PathLike) else rules or ()
     source = _source_file(model, inputs)
     return Task(
@@ -191,6 +214,8 @@ def _task(
         labels={} if isinstance(model, str | os.PathLike) else {source: ""},
         trusted=True,
         custom_op_library=None if library is None else Path(library).absolute(),
+        tokenizer=None if samples.tokenizer is None else Path(samples.tokenizer),
+        preprocessor_config=None if samples.preprocessor_config is None else Path(samples.preprocessor_config),
     )
 
 

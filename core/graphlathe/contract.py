@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Self
 
 from onnx import ValueInfoProto
@@ -10,6 +11,11 @@ from graphlathe.report import Precision
 from graphlathe.runtime import Feed
 
 Run = Callable[[Feed], Feed]
+
+
+def scores_behind(output: str) -> str:
+    """The name under which `Adapter.expected` adds the scores of an output that it makes a choice among them."""
+    return f"{output} before its argmax"
 
 
 class Adapter:
@@ -21,6 +27,10 @@ class Adapter:
     """Whether both models do the same work on one feed."""
     note: str | None = None
     """What the report should say about how the result was run."""
+    remade: Mapping[str, str] = MappingProxyType({})
+    """The outputs that the original's graph no longer describes, each with the op that makes it if that matters."""
+    channel_axes: Mapping[str, int] = MappingProxyType({})
+    """For the outputs that have got another layout: where their channels are now."""
 
     def to_model(self, values: Feed) -> Feed:
         return values

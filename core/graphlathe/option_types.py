@@ -68,9 +68,14 @@ def named_shapes(given: Any) -> Any:
     return dict(_spelled_shapes(given)) if _is_spelled(given := listed(given)) else given
 
 
-def mapping(example: str, separator: str) -> BeforeValidator:
+def mapping(example: str, separator: str, *, joins: bool = False) -> BeforeValidator:
+    """A later entry for a name wins, or with `joins` it continues the earlier one after a comma."""
+
     def parse(given: Any) -> Any:
-        return dict(_pairs(given, example, separator)) if _is_spelled(given := listed(given)) else given
+        if not _is_spelled(given := listed(given)):
+            return given
+        pairs = _pairs(given, example, separator)
+        return {name: ",".join(v for n, v in pairs if n == name) for name, _ in pairs} if joins else dict(pairs)
 
     return BeforeValidator(parse)
 
@@ -90,6 +95,13 @@ def comma_names(given: Any) -> Any:
     if _is_spelled(given := listed(given)):
         return [name.strip() for entry in given for name in entry.split(",") if name.strip()]
     return given
+
+
+def comma_items(given: Any) -> Any:
+    """A list, which may be spelled 1,2,3 or [1, 2, 3], or be given as its only item."""
+    if isinstance(given, str):
+        return [item.strip() for item in given.strip().removeprefix("[").removesuffix("]").split(",")]
+    return [given] if isinstance(given, int | float) else given
 
 
 def comma_groups(given: Any) -> Any:

@@ -188,6 +188,7 @@ class Runtime(_Part):
 class Check(_Part):
     targets: list[Runtime]
     source: str | None = Field(default=None, description="The name of the model's file.")
+    assumptions: list[str] = Field(default=[], description="How pictures and text were made into inputs.")
 
 
 class KeptNode(_Part):

@@ -26,6 +26,10 @@ class Task:
     trusted: bool = False
     """Whether external data may be a symlink that leaves the model's folder. Never for uploads."""
     custom_op_library: Path | None = None
+    tokenizer: Path | None = None
+    """The tokenizer.json for samples of text."""
+    preprocessor_config: Path | None = None
+    """For samples that are pictures, in place of the one beside the model."""
     limits: Limits = LOCAL_LIMITS
     needs_digests: bool = True
     """False if nobody will see the report's `sha256`, which takes longer than all else on a large model."""
@@ -33,5 +37,11 @@ class Task:
     """Whether this process is Graphlathe's own, so that onnxruntime's process can be forked from it."""
     id: str = field(default_factory=lambda: secrets.token_hex(16))
 
+    @property
+    def companions(self) -> dict[str, Path]:
+        """The files that say how to read the samples, by the names of their arguments."""
+        given = {"tokenizer": self.tokenizer, "preprocessor_config": self.preprocessor_config}
+        return {name: path for name, path in given.items() if path}
+
     def label(self, path: Path) -> str:
-        return os.fsencode(self.labels.get(path, path.name)).decode(errors="replace")
+        return os.fsencode(self.labels.get(path, path.absolute().name)).decode(errors="replace")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
 import graphlathe
 from graphlathe import Options
@@ -23,10 +23,10 @@ REFUSED_BY_THE_JOB = {("exact", "target"), ("inputs", "state"), ("outputs", "sta
 
 MODEL = parse(
     """(float[N,32] x, float[M,2] a, float[D] b, float[D] c, float[K] d, float[W] w, float[2] e, float[2] past,
-        float[2] given, float[2] spare, float16[2] half)
+        float[2] given, float[2] spare, float16[2] half, float[1,3,2,2] image)
     => (float[N,32] y, float[M,2] of_a, bool[1] is_as_long, float[K] of_d, int64 rank, float[2] ratio,
         float[2] present, float[2] chain, int64[16] counted, float[2] looped, float[2] of_spare, float16[2] of_half,
-        float[2] lost)
+        float[2] lost, float[1,3,2,2] of_image)
     <float[W] squeezed, float slope = {1.702}, float one = {1}, float[2] given = {9, 9}, int64 zero = {0},
      int64 step = {1}, int64 trips = {6}, int64 end = {16}, bool yes = {1}> {
         of_a = Hardmax(a)
@@ -65,6 +65,7 @@ MODEL = parse(
         scaled_half = Mul(half, halves)
         [spared_half] of_half = Add(scaled_half, half)
         lost = Neg(e)
+        of_image = Sin(image)
     }
     <domain: "local", opset_import: ["": 18]> Twice (v) => (doubled) {doubled = Add(v, v)}""",
     first=np.random.default_rng(0).standard_normal((32, 32), np.float32) / 6,
@@ -91,6 +92,11 @@ class Result:
         self.runs, self.errors = self.report.validation.runs, self.report.validation.errors
         self.comparisons = [comparison for run in self.runs for comparison in run.outputs]
         self.speed, self.precision = self.report.speed, self.report.precision
+
+    def has_constant(self, numbers):
+        nodes = [*self.proto.graph.node, *(node for function in self.proto.functions for node in function.node)]
+        tensors = [*self.proto.graph.initializer, *(a.t for node in nodes for a in node.attribute if a.HasField("t"))]
+        return any(np.array_equal(numpy_helper.to_array(tensor), numbers) for tensor in tensors)
 
     def changes_with(self, name, view):
         rest = {key: value for key, value in self.options.items() if key != name}
@@ -130,6 +136,11 @@ SETTINGS = [
     Setting("outputs", CUT_OUTPUTS, lambda r: "lost" not in r.outputs),
     Setting("rename", {"of_a": "renamed"}, lambda r: "renamed" in r.outputs),
     Setting("io_types", {"of_d": "double"}, lambda r: r.outputs["of_d"].elem_type == TensorProto.DOUBLE),
+    Setting("io_layouts", {"image": "NHWC"}, lambda r: r.inputs["image"].shape.dim[3].dim_value == 3),
+    Setting("input_mean", {"image": [0.25]}, lambda r: r.has_constant(0.25)),
+    Setting("input_std", {"image": [0.75]}, lambda r: r.has_constant(0.75)),
+    Setting("reverse_channels", ["image"], lambda r: r.has_constant([2, 1, 0])),
+    Setting("postprocess", {"of_image": ["argmax"]}, lambda r: r.outputs["of_image"].elem_type == TensorProto.INT64),
     Setting("strip", True, lambda r: b"a note" not in r.file, also_by=("format",)),
     Setting(
         "keep", ["inner"], lambda r: any("inner" in node.output for node in r.proto.graph.node), also_by=("level",)

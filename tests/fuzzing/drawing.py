@@ -12,6 +12,10 @@ from fuzzing.reference import first_run
 from graphlathe import InvalidOption, Options
 
 NOT_DRAWN = dict.fromkeys(("measure", "tune", "threads"), "timing takes two seconds a graph")
+NOT_DRAWN |= dict.fromkeys(
+    ("io_layouts", "input_mean", "input_std", "reverse_channels", "postprocess"),
+    "the judge wants the original's numbers in and out; test_processing.py holds these against numpy",
+)
 _FAMILIES = ["affine", "cleanup", "composites", "elementwise", "movement", "no-ops", "shapes", "siblings"]
 _OPT_IN = ["unroll_loops", "fuse_group_normalization", "merge_projection_pairs", "tuning"]
 _FUSED = ["Gelu", "Gemm", "LayerNormalization", "Softmax", "Split", "Expand", "Cast", "Identity", "Reshape"]

@@ -28,8 +28,21 @@ INTEGER_CONV = "ConvInteger(Pad(x, [0, 0, 1, 1] * 2), np.arange(18, dtype=np.uin
 SIAMESE = """w, p = rand(32, 32, 1, 1), [abs(rand(32)) + 1 for _ in range(4)]
     BatchNormalization(Conv(x, w), *p), BatchNormalization(Conv(-x, w), *{})"""
 FLAT = "Reshape(Reshape(x, [6, 4, 5]) @ Reshape(y, [6, 5, 6]), {})"
+ORDER = "fold_channel_order_into_conv"
+SHUFFLED = "Conv(Gather(x, {}, axis=1), rand(4, {}, 3, 3), pads=[1, 1, 1, 1]{})"
 
 CASES = [
+    fires(ORDER, SHUFFLED.format([1, -2, 3, 0], 4, ""), "Conv", x=IMAGE),
+    fires(
+        ORDER,
+        """t = Transpose(Gather(x, [1, 2, 0], axis=3), perm=[0, 3, 1, 2])
+        Conv(t - rand(3, 1, 1), rand(4, 3, 3, 3), pads=[1, 1, 1, 1])""",
+        "Transpose Sub Conv",
+        x="float[N,5,6,3]",
+    ),
+    stays(ORDER, SHUFFLED.format([2, 1, 0], 3, ""), "the Gather drops or repeats channels", x=IMAGE),
+    stays(ORDER, SHUFFLED.format([2, 1, 1, 0], 4, ""), "the Gather drops or repeats channels", x=IMAGE),
+    stays(ORDER, SHUFFLED.format([3, 2, 1, 0], 2, ", group=2"), "the Conv has groups", x=IMAGE),
     fires(EARLIER, batch_norm(CONV), "Conv", x=IMAGE),
     fires(EARLIER, batch_norm("Conv(x, rand(4, 2, 3, 3), group=2)"), "Conv", x=IMAGE),
     fires(EARLIER, batch_norm("ConvTranspose(x, rand(4, 2, 2, 2), group=2)"), "ConvTranspose", x=IMAGE),

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from graphlathe.compress.calibration import Calibration
 from graphlathe.ir import Array
 from graphlathe.runtime import Feed
-from graphlathe.validation.budgets import Budget, Gauge, worst_error
+from graphlathe.validation.budgets import Budget, Gauge, value_behind, worst_error
 
 
 class Perturbation:
@@ -30,7 +30,8 @@ class Perturbation:
         self._open = partial(model.open, proto=proto, optimize=True)
         self._session, self._is_random = self._open(), model.is_random
         calm = self._session.run(self._feed)
-        self._gauges = [Gauge(end.name, end.value, [calm[end.name]]) for end in validator.target.graph.outputs]
+        outputs, adapters = validator.target.graph.outputs, calibration.runner.adapters
+        self._gauges = [Gauge(end.name, value_behind(end, adapters), [calm[end.name]]) for end in outputs]
         # One small error seldom moves a top class, so a smooth measure stands in for that one.
         self._budgets = {n: Budget("relative", b.limit) if b.measure == "top1" else b for n, b in budgets.items()}
 

@@ -8,7 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
@@ -20,7 +20,7 @@ from graphlathe.limits import Limits
 from graphlathe.option_types import TEXT_SUFFIXES
 
 _CHUNK_BYTES = 1 << 20
-_MOST_MEMBERS = 50_000
+MOST_MEMBERS = 50_000
 _MODEL_SUFFIXES = ((".onnx",), TEXT_SUFFIXES, (".json", ".txt"))
 _TAR_MAGIC = slice(257, 262)
 _GZIP, _ZIP, _OTHER_COMPRESSORS = b"\x1f\x8b", b"PK\x03\x04", (b"\xfd7zXZ", b"BZh")
@@ -37,7 +37,7 @@ _DAMAGE = (
 )
 
 
-class _Member(NamedTuple):
+class Member(NamedTuple):
     name: str
     size: int
     is_plain: bool
@@ -78,6 +78,17 @@ def unpack(path: Path, scratch: Scratch, limits: Limits) -> tuple[Path, Path]:
     return path, path.parent
 
 
+@contextmanager
+def members_of(path: Path, limits: Limits) -> Iterator[list[Member]]:
+    """The files of a zip or a tar, which can be read meanwhile."""
+    try:
+        with zipfile.ZipFile(path) if _head(path).startswith(_ZIP) else tarfile.open(path) as archive:
+            listed = _zipped(archive) if isinstance(archive, zipfile.ZipFile) else _tarred(archive)
+            yield [member._replace(name=str(name)) for name, member in _checked(listed, limits)]
+    except _DAMAGE as error:
+        raise InvalidModel(f"the archive is damaged, truncated or encrypted: {error}") from None
+
+
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_TAR_MAGIC.stop)
@@ -96,27 +107,27 @@ def is_bundle(path: Path) -> bool:
     return False
 
 
-def _zipped(archive: zipfile.ZipFile) -> Iterator[_Member]:
+def _zipped(archive: zipfile.ZipFile) -> Iterator[Member]:
     for info in archive.infolist():
         if not info.filename.endswith(("/", "\\")):
             is_link = stat.S_ISLNK(info.external_attr >> 16)
-            yield _Member(info.filename, info.file_size, not is_link, partial(archive.open, info))
+            yield Member(info.filename, info.file_size, not is_link, partial(archive.open, info))
 
 
-def _tarred(archive: tarfile.TarFile) -> Iterator[_Member]:
+def _tarred(archive: tarfile.TarFile) -> Iterator[Member]:
     for count, info in enumerate(archive):
-        if not info.isdir() or count > _MOST_MEMBERS:
-            yield _Member(info.name, info.size, info.isfile(), partial(archive.extractfile, info))
+        if not info.isdir() or count > MOST_MEMBERS:
+            yield Member(info.name, info.size, info.isfile(), partial(archive.extractfile, info))
 
 
-def _checked(members: Iterable[_Member], limits: Limits) -> Iterator[tuple[PurePosixPath, _Member]]:
+def _checked(members: Iterable[Member], limits: Limits) -> Iterator[tuple[PurePosixPath, Member]]:
     """Neither reader gives more of a member than it declares."""
     size = 0
     for count, member in enumerate(members):
         name, size = PurePosixPath(member.name.replace("\\", "/")), size + member.size
         limits.check("max_unpacked_size", size, "the unpacked bytes")
-        if count >= _MOST_MEMBERS:
-            raise InvalidModel(f"the archive has more than {_MOST_MEMBERS:,} files")
+        if count >= MOST_MEMBERS:
+            raise InvalidModel(f"the archive has more than {MOST_MEMBERS:,} files")
         if name.is_absolute() or ".." in name.parts or len(bytes(Path(name))) > 255:
             raise InvalidModel(f"the archive's file {member.name!r} is not a short relative path inside it")
         if not member.is_plain:
@@ -129,7 +140,7 @@ def _checked(members: Iterable[_Member], limits: Limits) -> Iterator[tuple[PureP
             yield name, member
 
 
-def _check(members: Iterable[_Member], limits: Limits) -> None:
+def _check(members: Iterable[Member], limits: Limits) -> None:
     _model_among([name for name, _ in _checked(members, limits)])
 
 
@@ -145,7 +156,7 @@ def _copy(source: IO[bytes] | gzip.GzipFile, target: Path, limits: Limits) -> No
             file.write(chunk)
 
 
-def _extract(members: Iterable[_Member], folder: Path, limits: Limits) -> tuple[Path, Path]:
+def _extract(members: Iterable[Member], folder: Path, limits: Limits) -> tuple[Path, Path]:
     names = []
     for name, member in _checked(members, limits):
         try:

@@ -69,6 +69,9 @@ def prepare(model: Model, options: Options, runtime_accepts: Callable[[], bool],
         infer(is_final=False)
         input_mask = cut(graph, options.inputs, options.outputs)
     inference = infer(is_final=True)
+    states = {*feedback, *feedback.values(), *(value.name for value in (effects.written if effects else ()))}
+    for transform in transforms:
+        transform.study(model, states)
     # Lowering changes the interface, and the options name the one that the result will have.
     for transform in transforms if not source.is_stateful or (effects is None) == (options.effects == "lower") else ():
         transform.check(model)

@@ -15,6 +15,7 @@ from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import lay_out
 from graphlathe.frontends.original import Original
 from graphlathe.frontends.prepare import Prepared, prepare
+from graphlathe.frontends.samples import read_samples
 from graphlathe.ir import Model, dtypes
 from graphlathe.options import Options
 from graphlathe.report import Validation
@@ -87,17 +88,14 @@ class Reference:
 
     def _validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
         limits = self.original.task.limits
-        task = self.original.task
-        feeds = [
-            (task.label(path), feed)
-            for path in task.samples
-            for feed in samples.load_samples(path, task.label(path), model, limits, self.transforms)
-        ]
+        feeds, self.notes_on_samples = read_samples(self.original, model, self.options, self.transforms)
         if len(feeds) == 1 and self.options.precision == "int8":
             feeds = samples.in_slices(*feeds[0], model)
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")
-        return Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+        validator = Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+        validator.notes[:0] = self.notes_on_samples
+        return validator
 
     def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:
         paths = [as_onnx_file(path, self.scratch) for path in paths]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from onnx import TensorShapeProto, TypeProto
+from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
 from graphlathe.ir.dim import Dim, Poly, unknowns_in
 from graphlathe.ir.graph import Value
@@ -68,3 +68,9 @@ def _store_dim(proto: TensorShapeProto.Dimension, dim: Dim, name_of: Callable[[P
 
 def set_dim(proto: TensorShapeProto.Dimension, dim: int | str) -> None:
     setattr(proto, "dim_value" if isinstance(dim, int) else "dim_param", dim)
+
+
+def permute_dims(info: ValueInfoProto, perm: Sequence[int]) -> None:
+    shape = info.type.tensor_type.shape
+    if len(shape.dim) == len(perm):
+        shape.CopyFrom(TensorShapeProto(dim=[shape.dim[axis] for axis in perm]))

@@ -1,14 +1,29 @@
 """Which nodes the user means."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TypeVar
 
+from graphlathe.errors import unknown_name
 from graphlathe.ir import Model, Node
+
+Wish = TypeVar("Wish")
 
 
 def wildcard(pattern: str) -> re.Pattern[str]:
     """Only * is special, since names hold brackets and question marks."""
     return re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
+
+
+def by_name(wishes: Mapping[str, Wish], names: Collection[str], suited: Collection[str], what: str) -> dict[str, Wish]:
+    """An option's entry for each name that it means. A wildcard only means suited ones, and a later entry wins."""
+    found: dict[str, Wish] = {}
+    for pattern, wish in wishes.items():
+        meant = [pattern] if pattern in names else [n for n in names if n in suited and wildcard(pattern).fullmatch(n)]
+        if not meant:
+            raise unknown_name(what, pattern, names)
+        found |= dict.fromkeys(meant, wish)
+    return found
 
 
 def chosen_nodes(patterns: Sequence[str]) -> Callable[[Node], bool]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 _NEED_VALIDATION = ("atol", "max_error", "metric", "rtol")
+_FOR_CLASSES = ("ignore", "mismatch")
 _SHAPE_THE_INPUTS = ("runs", "seed", "test_shapes")
 
 
@@ -28,6 +29,9 @@ def conflicts(asked: Mapping[str, Any]) -> Iterator[str]:
         yield "ONNX text cannot hold the name of a lifted output, so state needs another format or effects=lower"
     if "runs" in asked and "test_shapes" in asked:
         yield "test_shapes makes one run of each set of shapes, so it cannot have runs"
+    for metric in asked.get("metric", ()):
+        if "argmax" in asked.get("postprocess", {}).get(metric.output, ()) and metric.measure not in _FOR_CLASSES:
+            yield f"after argmax, {metric.output!r} holds classes, so its measure is mismatch or ignore"
     if "threads" in asked and not is_timed:
         yield "threads is for timing, so it needs measure or tune"
     if "keep_precision" in asked and not precision:

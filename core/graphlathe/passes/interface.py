@@ -8,7 +8,7 @@ from onnx import TensorShapeProto, ValueInfoProto
 from graphlathe.analysis.infer import Inference, assign
 from graphlathe.analysis.items import invent_items
 from graphlathe.errors import InvalidModel, unknown_name
-from graphlathe.ir import Endpoint, Model, Tensor, Value
+from graphlathe.ir import Endpoint, Graph, Model, Tensor, Value
 from graphlathe.ir.declarations import contradicts, declared_dim, declared_shape, store_type
 from graphlathe.ir.dim import unknown
 
@@ -58,6 +58,18 @@ def _names_in_annotations(model: Model) -> Iterator[str]:
         for node in graph.nodes if model.source.configuration else ():
             if node.source and node.source.device_configurations:
                 yield from (value.name for value in (*node.inputs, *node.outputs) if value)
+
+
+def redirect_output(graph: Graph, endpoint: Endpoint, value: Value) -> ValueInfoProto:
+    """Let an output's name stand for a value that is computed from its old one. Returns its declaration, to change."""
+    if (old := endpoint.value).name == endpoint.name and old.producer:
+        old.name, old.declared = f"{old.name}_raw", None
+    for same in (endpoint, *(kept for kept in graph.kept if kept.name == endpoint.name)):
+        same.set_inputs([value])
+    info = ValueInfoProto()
+    info.CopyFrom(endpoint.info)
+    endpoint.info = info
+    return info
 
 
 def declared_dims(value: Value) -> list[TensorShapeProto.Dimension]:

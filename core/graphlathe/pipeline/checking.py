@@ -26,13 +26,14 @@ from graphlathe.validation.validator import Validator
 def check_model(task: Task, given: CheckOptions, scratch: Scratch, stage: Stages) -> Check:
     original = Original(task, scratch)
     options = Options(**{name: value for name, value in given.asked.items() if name != "target"})
-    validator, found = Reference(original, options).validator, []
+    reference = Reference(original, options)
+    validator, found = reference.validator, []
     for target in map(target_named, dict.fromkeys(given.target or TARGET_NAMES[1:])):
         stage.progress(f"check {target.title}")
         found.append(runtime := _runtime(validator, target, scratch))
         if runtime.status == "failed" and not target.is_the_reference:
             runtime.command = _command(task.label(task.source) or "model.onnx", target, validator)
-    return Check(targets=found, source=task.label(task.source) or None)
+    return Check(targets=found, source=task.label(task.source) or None, assumptions=reference.notes_on_samples)
 
 
 def _runtime(validator: Validator, target: Portable, scratch: Scratch) -> Runtime:

@@ -38,6 +38,8 @@ class Job:
         self.plan.check()
         if task.samples and task.options.validation == "off" and not (task.options.measure or task.options.tune):
             raise InvalidOption("samples are for validation and timing, so they cannot have validation=off")
+        if task.companions and not task.samples:
+            raise InvalidOption(f"{min(task.companions)} says how to read samples, and there are none")
         if parts := getattr(task.options, "parts", None):
             requested = list({name: None for group in parts for name in group})
             self.plan = self.plan.changed(outputs=requested, effects="lower")

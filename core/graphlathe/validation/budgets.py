@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from graphlathe.contract import Adapter
 from graphlathe.errors import InvalidOption, unknown_name
-from graphlathe.ir import Array, Graph, Value, dtypes
+from graphlathe.ir import Array, Endpoint, Graph, Node, Value, dtypes, find_operator
 from graphlathe.matching.selection import wildcard
 from graphlathe.ops.traits import MOVEMENT
 from graphlathe.option_types import Metric
@@ -64,6 +65,14 @@ def worst_error(errors: Sequence[OutputError]) -> float:
     budgets = [error.budget for error in errors if error.budget]
     floored = [e.model_copy(update={"budget": 1e-9}) if e.budget == 0 else e for e in errors]
     return share_used(floored) * max(budgets, default=1e-9)
+
+
+def value_behind(output: Endpoint, adapters: Sequence[Adapter]) -> Value:
+    """The original's, or a stand-in if a transform has computed the output further."""
+    ops = [adapter.remade[output.name] for adapter in adapters if output.name in adapter.remade]
+    if not ops:
+        return output.value
+    return Value("", Node(find_operator("", ops[-1], 13), [], {}) if ops[-1] else None)
 
 
 class Gauge:

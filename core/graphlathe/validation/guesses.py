@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto
 
+from graphlathe.analysis.roles import Role, role_of
 from graphlathe.errors import TooLarge
 from graphlathe.ir import Array, Model, Value, dtypes
 from graphlathe.ir.declarations import declared_shape
 from graphlathe.ir.dim import unknowns_in
 from graphlathe.limits import Limits
 from graphlathe.runtime import Feed
-from graphlathe.validation.roles import Role, role_of
 from graphlathe.validation.sizes import image_steps, required_sizes
 
 _LARGEST_RETRY = 1 << 26

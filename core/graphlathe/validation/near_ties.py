@@ -13,9 +13,10 @@ import numpy as np
 from onnx import helper
 
 from graphlathe.analysis.sensitivity import is_step
+from graphlathe.contract import scores_behind
 from graphlathe.ir import Model, Node, dtypes
 from graphlathe.ops.traits import DECISION
-from graphlathe.validation.compare import compare, leaves
+from graphlathe.validation.compare import compare, leaves, misfit
 from graphlathe.validation.judge import Judge
 from graphlathe.validation.runner import Runner, Trial, Values
 
@@ -35,6 +36,22 @@ def _are_many(want: Any, got: Any) -> bool:
 def has_many_differences(want: Any, got: Any) -> bool:
     """Whether an output of integers differs in more places than chance would put beside a tie."""
     return any(a.dtype.kind != "f" and _are_many(a, b) for a, b in zip(leaves(want), leaves(got), strict=False))
+
+
+def past_tied_scores(trials: Sequence[Trial], gotten: list[Values], judge: Judge, notes: list[str]) -> list[Values]:
+    """For an argmax that only the result has: the expected class, wherever the result's scores within the tolerance."""
+    runs, tied = [dict(got) for got in gotten], dict[str, None]()
+    for trial, got in zip(trials, runs, strict=True):
+        for name in judge.strict:
+            want, scores = trial.values[name], trial.values.get(scores_behind(name))
+            if not isinstance(scores, np.ndarray) or misfit(want, got[name]) or np.array_equal(want, got[name]):
+                continue
+            (rtol, atol), best = judge.tolerances[name].bounds(scores), scores.max(-1)
+            is_chosen = np.arange(scores.shape[-1]) == got[name][..., None]
+            is_tie = best - np.where(is_chosen, scores, -np.inf).max(-1) <= atol + rtol * np.abs(best)
+            got[name], tied[name] = np.where(is_tie, want, got[name]), None
+    notes += [f"a class in {name!r} counts as right if the original scores it within the tolerance" for name in tied]
+    return runs
 
 
 def compare_past_decisions(

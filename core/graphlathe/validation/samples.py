@@ -22,14 +22,23 @@ def load_samples(
 ) -> list[Feed]:
     """One feed, unless a transform makes several of it."""
     arrays = _by_input(_read(path, label, limits), model, label)
-    inputs = {value.name: value for value in model.graph.inputs}
     feeds = [arrays]
     for transform in reversed(transforms):
         feeds = [each for feed in feeds for each in transform.feeds_of(feed, label)]
-    check_shapes({name: array.shape for name, array in feeds[0].items()}, model, f"samples: {label!r}")
-    if missing := [name for name, value in inputs.items() if name not in arrays and value.stored is None]:
+    return [checked(feed, label, model, transforms) for feed in feeds]
+
+
+def checked(feed: Feed, label: str, model: Model, transforms: Sequence[AnyTransform]) -> Feed:
+    """A feed for the original in that model's types, if the result can be given it too."""
+    inputs, later = {value.name: value for value in model.graph.inputs}, feed
+    check_shapes({name: array.shape for name, array in feed.items()}, model, f"samples: {label!r}")
+    if missing := [name for name, value in inputs.items() if name not in feed and value.stored is None]:
         raise InvalidOption(f"samples: {label!r} has no array for the input {missing[0]!r}")
-    return [{name: _converted(array, inputs[name], label) for name, array in feed.items()} for feed in feeds]
+    converted = {name: _converted(array, inputs[name], label) for name, array in feed.items()}
+    for transform in transforms:
+        transform.admit(later, label)
+        later = transform.passed_on(later)
+    return converted
 
 
 def in_slices(label: str, feed: Feed, model: Model) -> list[tuple[str, Feed]]:

@@ -12,7 +12,7 @@ from graphlathe.ir import Model
 from graphlathe.limits import Limits
 from graphlathe.options import Options
 from graphlathe.runtime import Feed, RunFailed
-from graphlathe.transforms.transform import AnyTransform
+from graphlathe.transforms.transform import AnyTransform, fitted
 from graphlathe.validation.compare import is_informative
 from graphlathe.validation.guesses import LOUDNESSES, STYLES, CannotGuess, Guesser, Style
 from graphlathe.validation.runnable import Runnable
@@ -115,8 +115,7 @@ class TrialSearch:
     def _try(self, feed: Feed, *, origin: str | None = None, must_be_new: bool = False) -> bool:
         """With `must_be_new`, a run only counts if it takes a new branch or wakes a detector."""
         start = time.monotonic()
-        for transform in self._transforms if origin is None else ():
-            feed = transform.fit(feed)
+        feed = fitted(feed, self._transforms) if origin is None else feed
         try:
             results = self.session.run(feed)
         except RunFailed as error:

@@ -14,11 +14,11 @@ from graphlathe.options import Options
 from graphlathe.report import OutputComparison, OutputError, Validation, ValidationRun
 from graphlathe.runtime import Feed, RunFailed
 from graphlathe.transforms.transform import AnyTransform
-from graphlathe.validation.budgets import Budget, Gauge, budgets_named
+from graphlathe.validation.budgets import Budget, Gauge, budgets_named, value_behind
 from graphlathe.validation.compare import Tolerance, coarsest_types, compare, is_exponential
 from graphlathe.validation.deployment import Deployment
 from graphlathe.validation.judge import Judge, overrun, worst_mismatches
-from graphlathe.validation.near_ties import compare_past_decisions, has_many_differences, is_decision
+from graphlathe.validation.near_ties import compare_past_decisions, has_many_differences, is_decision, past_tied_scores
 from graphlathe.validation.runnable import Runnable, shapes_of
 from graphlathe.validation.runner import Runner, Trial, Values
 from graphlathe.validation.samples import contradicted_dim_name
@@ -163,6 +163,8 @@ class Validator:
         tolerances = self.tolerances(models, rounded)
         for name in list(tolerances) if narrowed or loss else ():
             tolerances[name] = tolerances[name].with_types([narrowed.get(name, 0), loss.dtype if loss else 0])
+        for end in (end for end in self.target.graph.outputs if is_exponential(value_behind(end, contract.adapters))):
+            tolerances[end.name] = replace(tolerances[end.name], is_exponential=True)
         if loss and options.is_lossy and (loss.needs_budgets or options.has_budgets):
             return self.lossy_judge(tolerances, loss.held_out)
         if options.is_lossy and not loss:  # the model before the loss must be as good as any
@@ -197,9 +199,10 @@ class Validator:
         only then does it run its integer kernels."""
         trials, notes = self.trials_for(result), list(self.notes)
         try:
-            gotten = result.run(trials, result.as_deployed if as_deployed and not judge.strict else None)
+            plain = result.run(trials, result.as_deployed if as_deployed and not judge.strict else None)
         except RunFailed as error:
             return Validation(status="failed", reason=f"the result does not run: {error}")
+        gotten = past_tied_scores(trials, plain, judge, notes)
         runs = [self._comparisons(trial.values, got, judge) for trial, got in zip(trials, gotten, strict=True)]
         if any(comparison.mismatch for run in runs for comparison in run):
             runs = self._past_near_ties(result, judge, gotten, notes) or runs
@@ -209,7 +212,7 @@ class Validator:
         if reasons and self._is_erratic:
             return Validation(status="unverified", reason="two runs of the original on the same inputs differ")
         if as_deployed and judge.strict and not reasons:
-            complaint = self._deployment(result, judge).complaint(result, trials, gotten)
+            complaint = self._deployment(result, judge).complaint(result, trials, plain)
             reasons += [complaint] if complaint else []
         if self.original.parts[0].noise_sources:
             notes.append("random ops were given the same noise in both models")
@@ -238,7 +241,7 @@ class Validator:
 
     def _gauge(self, name: str, result: Runner) -> Gauge:
         if (key := (name, _kind(result))) not in self._gauges:
-            value = next(endpoint.value for endpoint in self.target.graph.outputs if endpoint.name == name)
+            value = value_behind(next(end for end in self.target.graph.outputs if end.name == name), result.adapters)
             self._gauges[key] = Gauge(name, value, [trial.values[name] for trial in self.trials_for(result)])
         return self._gauges[key]
 
@@ -267,6 +270,7 @@ class Validator:
 
     def _deployment(self, result: Runner, judge: Judge | None) -> Deployment:
         has_decisions = any(is_decision(node) or node.bodies for graph in self.model.graphs() for node in graph.nodes)
+        has_decisions |= any("ArgMax" in adapter.remade.values() for adapter in result.adapters)
         return Deployment(self.original_for(result), None if self.original.parts[0].is_random else judge, has_decisions)
 
     def _structural_complaint(self, parts: Sequence[Runnable], are_parts: bool, contract: Contract) -> str | None:

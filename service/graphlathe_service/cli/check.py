@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,7 +16,7 @@ from graphlathe.report import Runtime
 from graphlathe.task import Task
 from graphlathe_service.cli import display
 from graphlathe_service.cli.flags import given, option_flags
-from graphlathe_service.cli.running import INPUT, OUTPUT, exit_codes
+from graphlathe_service.cli.running import INPUT, OUTPUT, exit_codes, sample_flags
 
 _VERDICTS = {"passed": "runs and is right", "listed": "fits its list of ops, and was not run", "failed": "does not run"}
 _MOST_CAUSES = 8
@@ -23,7 +24,7 @@ _MOST_CAUSES = 8
 
 @click.command(params=list(option_flags(CheckOptions)))
 @click.argument("source", type=INPUT, metavar="MODEL")
-@click.option("--samples", type=INPUT, multiple=True, help="An .npz file of inputs to run with.  [repeatable]")
+@sample_flags
 @click.option("--report", "report_path", type=OUTPUT, metavar="FILE.json", help="Where to write the answer as JSON.")
 def check(source: Path, samples: tuple[Path, ...], report_path: Path | None, **flags: Any) -> None:
     """Say where MODEL runs as it is. The exit code is 1 if a target that you named does not take it."""
@@ -33,14 +34,17 @@ def check(source: Path, samples: tuple[Path, ...], report_path: Path | None, **f
     if report_path and report_path.suffix.lower() != ".json":
         raise click.UsageError(f"--report {str(report_path)!r} should end in .json")
     with exit_codes(), TemporaryDirectory(prefix="graphlathe-") as name, display.progress() as progress:
-        options = CheckOptions.parse(given(flags))
-        place = report_path and report_place(report_path, [Sources(source, samples)], [])
+        companions = {name: flags.pop(name) for name in ("tokenizer", "preprocessor_config")}
+        options, read = CheckOptions.parse(given(flags)), [*samples, *filter(None, companions.values())]
+        place = report_path and report_place(report_path, [Sources(source, read)], [])
         task = Task(source, Path(name), Options(), samples, labels={source: str(source)}, trusted=True, may_fork=True)
-        answer = pipeline.check(task, options, progress)
+        answer = pipeline.check(replace(task, **companions), options, progress)
         if place:
             publish_text(answer.model_dump_json(indent=2) + "\n", place)
     for runtime in answer.targets:
         click.echo("\n".join(map(display.printable, _lines(runtime))))
+    for note in answer.assumptions:
+        click.echo(f"assumed: {display.printable(note)}", err=True)
     sys.exit(bool(options.target) and any(runtime.status == "failed" for runtime in answer.targets))
 
 

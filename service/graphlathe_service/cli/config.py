@@ -8,7 +8,8 @@ import click
 
 from graphlathe.errors import unknown_name
 
-_FILES = ("rules", "samples")
+_SINGLE_FILES = ("preprocessor_config", "tokenizer")
+_FILES = ("rules", "samples", *_SINGLE_FILES)
 
 
 def read_config(path: Path, known: Collection[str]) -> dict[str, object]:
@@ -31,7 +32,11 @@ def read_config(path: Path, known: Collection[str]) -> dict[str, object]:
         raise click.UsageError(f"--config {str(path)!r}: {unknown_name('option', name, {*known, *_FILES})}")
     for name in options.keys() & _FILES:
         listed = options[name]
-        options[name] = paths = [path.parent / str(each) for each in (listed if isinstance(listed, list) else [listed])]
+        paths = [path.parent / str(each) for each in (listed if isinstance(listed, list) else [listed])]
         for missing in (each for each in paths if not os.path.isfile(each)):  # noqa: PTH113
-            raise click.UsageError(f"--config {str(path)!r} names {str(missing)!r} under {name}, which is no file")
+            if not (name == "samples" and os.path.isdir(missing)):  # noqa: PTH112
+                raise click.UsageError(f"--config {str(path)!r} names {str(missing)!r} under {name}, which is no file")
+        if name in _SINGLE_FILES and len(paths) != 1:
+            raise click.UsageError(f"--config {str(path)!r}: {name} is one file")
+        options[name] = paths[0] if name in _SINGLE_FILES else paths
     return options

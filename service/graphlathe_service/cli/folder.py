@@ -15,6 +15,7 @@ from graphlathe.errors import GraphlatheError, InvalidOption
 from graphlathe.formats.destinations import Destination, Sources, is_in_the_way, report_place
 from graphlathe.formats.links import entry_of, leads_through, real_path
 from graphlathe.formats.publishing import publish_copy, publish_link, publish_model, publish_text
+from graphlathe.formats.sample_files import kind_of
 from graphlathe.option_types import TEXT_SUFFIXES
 from graphlathe.options import Options
 from graphlathe.report import Report
@@ -90,10 +91,15 @@ class _FolderRun:
         return report_place(path, [self.invocation.sources(), read], written)
 
     def optimize(self, member: Member) -> None:
+        samples = list(filter(member.takes, self.invocation.samples))
+        # What explains the samples of other models stays away. What explains none at all is refused by the job.
+        others = {kind_of(path, path.name) for path in self.invocation.samples} - {kind_of(p, p.name) for p in samples}
         invocation = replace(
             self.invocation,
             source=member.path,
-            samples=list(filter(member.takes, self.invocation.samples)),
+            samples=samples,
+            tokenizer=None if "text" in others else self.invocation.tokenizer,
+            preprocessor_config=None if "pictures" in others else self.invocation.preprocessor_config,
             report_path=None,
             needs_digests=self.invocation.report_path is not None,
         )

@@ -1,7 +1,7 @@
 """Which of a folder's models each option and sample is meant for."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,10 +13,25 @@ import click
 import graphlathe
 from graphlathe.errors import GraphlatheError, InvalidOption
 from graphlathe.formats.contents import inner_names
+from graphlathe.formats.sample_files import kind_of
 from graphlathe.matching.selection import matches_any
+from graphlathe.report import ValueSummary
 from graphlathe_service.cli import display
 
-_BY_NAME = ("metric", "dims", "input_shapes", "io_types", "rename", "state", "keep", "inputs", "outputs", "test_shapes")
+_OF_INPUTS = ("input_mean", "input_std", "reverse_channels")
+_BY_NAME: tuple[str, ...] = (
+    "metric",
+    "dims",
+    "input_shapes",
+    "io_types",
+    "rename",
+    "state",
+    "keep",
+    "inputs",
+    "outputs",
+    "test_shapes",
+)
+_BY_NAME += (*_OF_INPUTS, "io_layouts", "postprocess")
 """An entry of these goes to the models that have its names."""
 
 
@@ -32,6 +47,7 @@ class Member:
     required: set[str] = field(default_factory=set)
     """The inputs without a default."""
     is_readable: bool = False
+    sample_kinds: Collection[str] = ("pictures", "text")
 
     @classmethod
     def read(cls, path: Path, options: Mapping[str, Any]) -> Self:
@@ -40,7 +56,9 @@ class Member:
             dims = {dim for value in model.inputs for dim in value.shape or () if isinstance(dim, str)}
             inputs, outputs = ({value.name for value in side} for side in (model.inputs, model.outputs))
             required = {value.name for value in model.inputs if not value.has_default}
-            return cls(path, options, inputs, outputs, dims, required, is_readable=True)
+            return cls(
+                path, options, inputs, outputs, dims, required, True, set(filter(None, map(_kind_for, model.inputs)))
+            )
         return cls(path, options)
 
     @cached_property
@@ -58,6 +76,10 @@ class Member:
         inputs, outputs = self.inputs | self._cut_at("inputs"), self.outputs | self._cut_at("outputs")
         if option == "metric":
             return matches_any(entry["output"], outputs)
+        if option in (*_OF_INPUTS, "io_layouts", "postprocess"):
+            return matches_any(
+                entry, inputs if option in _OF_INPUTS else outputs if option == "postprocess" else inputs | outputs
+            )
         names = {"dims": self.dims, "input_shapes": inputs}.get(option, inputs | outputs)
         return matches_any(entry, names) if option == "io_types" else entry in names
 
@@ -66,6 +88,8 @@ class Member:
 
     def takes(self, sample: Path) -> bool:
         """A sample that names no input goes to every model, and is refused there if it does not fit."""
+        if (kind := kind_of(sample, sample.name)) != "arrays":
+            return kind in self.sample_kinds
         with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(sample) as archive:
             names = {name.removesuffix(".npy") for name in archive.namelist()}
             return self.required <= names <= self.inputs or all(name.startswith("arr_") for name in names)
@@ -79,6 +103,16 @@ class Member:
             if any(fitting := [entry for entry in given if not entry or self.has(option, entry)]):
                 own[option] = {key: given[key] for key in fitting} if isinstance(given, Mapping) else fitting
         return own
+
+
+def _kind_for(value: ValueSummary) -> str | None:
+    """The samples other than arrays that may fill an input."""
+    shape, dtype = value.shape or [], value.dtype or ""
+    if len(shape) == 2 and "int" in dtype:
+        return "text"
+    return (
+        "pictures" if len(shape) == 4 and any(dim in (1, 3, 4) or "chan" in str(dim) for dim in shape[1::2]) else None
+    )
 
 
 def refuse_unused(options: Mapping[str, Any], samples: Sequence[Path], members: Sequence[Member]) -> None:

@@ -91,7 +91,7 @@ class _Remote:
             self.bars.remove_task(identifier)
 
     def submit(self, task: Task, comparing: CompareOptions | None) -> str:
-        uploads = [("model", task.source.name, task.source), *(("samples", path.name, path) for path in task.samples)]
+        uploads = [("model", task.source.name, task.source), *_sample_uploads(task)]
         uploads += [("rules", path.name, path) for path in task.rules]
         uploads += [("data", location, task.source.parent / location) for location in _data_files(task.source)]
         if other := task.other:
@@ -138,6 +138,20 @@ class _Remote:
                     self.bars.advance(bar, target.write(chunk))
         if digest.hexdigest() != file.sha256:
             raise _Retry(f"{file.name} arrived damaged")
+
+
+def _sample_uploads(task: Task) -> Iterator[tuple[str, str, Path]]:
+    """A folder goes up as a zip, and pictures take along the configuration that lies beside the model."""
+    from graphlathe.formats.sample_files import config_beside, kind_of, pack_pictures
+
+    for number, path in enumerate(task.samples):
+        if path.is_dir():
+            pack_pictures(path, packed := task.folder / f".{task.id} samples {number}", task.limits)
+        yield "samples", task.label(path), packed if path.is_dir() else path
+    has_pictures = any(kind_of(path, path.name) == "pictures" for path in task.samples)
+    beside = config_beside(task.source.parent) if has_pictures else None
+    for part, path in (({"preprocessor_config": beside} if beside else {}) | task.companions).items():
+        yield part, path.name, path
 
 
 def _data_files(source: Path) -> list[str]:

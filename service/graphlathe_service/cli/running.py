@@ -29,11 +29,30 @@ OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def job_flags(command: Command) -> Command:
+def sample_flags(command: Command) -> Command:
     flags = (
         click.option(
-            "--samples", type=INPUT, multiple=True, help="An .npz file of inputs to validate with.  [repeatable]"
+            "--samples",
+            type=click.Path(exists=True, path_type=Path),
+            multiple=True,
+            help="Inputs to run with: an .npz file, a picture, a folder or archive of pictures, or a file with "
+            "one text a line.  [repeatable]",
         ),
+        click.option("--tokenizer", type=INPUT, help="The model's tokenizer.json, for samples of text."),
+        click.option(
+            "--preprocessor-config",
+            type=INPUT,
+            help="How to size and scale pictures.  [default: preprocessor_config.json beside the model]",
+        ),
+    )
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
+
+
+def job_flags(command: Command) -> Command:
+    flags = (
+        sample_flags,
         click.option(
             "--rules", type=INPUT, multiple=True, help="A file of your own rules, in ONNX text.  [repeatable]"
         ),
@@ -60,6 +79,8 @@ class Invocation:
     custom_op_library: Path | None
     server: str | None
     config: Path | None
+    tokenizer: Path | None = None
+    preprocessor_config: Path | None = None
     needs_digests: bool = False
 
     @classmethod
@@ -79,7 +100,8 @@ class Invocation:
                 report_place(self.report_path, [self.sources()], [target] if target else [])
 
     def sources(self) -> Sources:
-        return Sources(self.source, [*self.samples, *self.rules, *filter(None, [self.custom_op_library, self.config])])
+        single = (self.custom_op_library, self.config, self.tokenizer, self.preprocessor_config)
+        return Sources(self.source, [*self.samples, *self.rules, *filter(None, single)])
 
     def optimize(self, destination: Destination, options: Mapping[str, object]) -> Report:
         parsed = Options.parse({"name": os.fsencode(destination.name).decode(errors="replace"), **options})
@@ -116,6 +138,8 @@ class Invocation:
             other=other,
             trusted=True,
             custom_op_library=self.custom_op_library,
+            tokenizer=self.tokenizer,
+            preprocessor_config=self.preprocessor_config,
             needs_digests=self.needs_digests or self.report_path is not None,
             may_fork=True,
         )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import BinaryIO
 
-from graphlathe_service.jobs.job import Job, JobFolder
+from graphlathe_service.jobs.job import COMPANIONS, Job, JobFolder
 
 
 class Fingerprint:
@@ -27,7 +27,8 @@ class Fingerprint:
 
     def key(self, job: Job, versions: dict[str, str]) -> str:
         digests = sorted((self._role(Path(path)), digest.hexdigest()) for path, digest in self._hashes.items())
-        names = sorted(item for item in self.labels.items() if item[0].startswith("samples"))  # the report has them
+        # The report has these names.
+        names = sorted(item for item in self.labels.items() if item[0].startswith(("samples", *COMPANIONS)))
         return hashlib.sha256(
             json.dumps([digests, job.command, job.options, job.draws_graphs, versions, names]).encode()
         ).hexdigest()

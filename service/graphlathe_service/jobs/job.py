@@ -16,6 +16,8 @@ from graphlathe_service.jobs.durability import flush
 from graphlathe_service.problems import Problem
 
 Command = Literal["optimize", "split", "inspect", "compare", "check"]
+COMPANIONS = ("tokenizer", "preprocessor_config")
+"""The uploads that say how to read the samples."""
 OPTIONS: dict[Command, type[BaseOptions]] = {
     "optimize": Options,
     "split": SplitOptions,
@@ -98,6 +100,10 @@ class JobFolder:
     @property
     def samples(self) -> Path:
         return self.uploads / "samples"
+
+    def companion(self, part: str) -> Path:
+        """One of `COMPANIONS`."""
+        return self.uploads / f"{part}.json"
 
     @property
     def rules(self) -> Path:

@@ -49,6 +49,8 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         rules=_numbered(folder.rules),
         labels={folder.model: ""} | {folder.uploads / path: label for path, label in job.labels.items()},
         other=folder.other,
+        tokenizer=_if_sent(folder.companion("tokenizer")),
+        preprocessor_config=_if_sent(folder.companion("preprocessor_config")),
     )
     outcome: dict[str, Outcome]
     models = {"before": folder.model}
@@ -67,6 +69,10 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
     if job.draws_graphs:  # named after the id, so that no result can have the same name
         outcome["graphs"] = {label: pipeline.draw(task, path, f"{job.id} {label}") for label, path in models.items()}
     return outcome
+
+
+def _if_sent(path: Path) -> Path | None:
+    return path if path.exists() else None
 
 
 def _numbered(folder: Path) -> list[Path]:

@@ -10,10 +10,10 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from graphlathe.errors import InvalidModel, InvalidOption
 from graphlathe_service.jobs.fingerprint import Fingerprint
-from graphlathe_service.jobs.job import JobFolder
+from graphlathe_service.jobs.job import COMPANIONS, JobFolder
 from graphlathe_service.problems import refusal
 
-PARTS = ("model", "data", "samples", "rules", "options", "other", "other_data")
+PARTS = ("model", "data", "samples", "rules", "options", "other", "other_data", *COMPANIONS)
 _MAX_FILES = 50_000
 _MAX_OPTIONS_BYTES = 1 << 20
 _MAX_PATH_BYTES = 255
@@ -109,7 +109,7 @@ class MultipartUpload:
             raise refusal("too-large", f"the part 'options' is larger than {_MAX_OPTIONS_BYTES} bytes")
 
     def _on_part_end(self) -> None:
-        if not self._part_has_data and self._filename and self._part in ("samples", "rules"):
+        if not self._part_has_data and self._filename and self._part in ("samples", "rules", *COMPANIONS):
             self._admit_part()  # a file was chosen, so the job refuses it by name
         self.close()
 
@@ -122,7 +122,7 @@ class MultipartUpload:
         self._counts[self._part] += 1
         if self._counts.total() > _MAX_FILES:
             raise refusal("too-large", f"the upload has more than {_MAX_FILES} parts")
-        if self._part in ("model", "other", "options") and self._counts[self._part] > 1:
+        if self._part in ("model", "other", "options", *COMPANIONS) and self._counts[self._part] > 1:
             raise refusal("bad-request", f"the part {self._part!r} is given twice")
         match self._part:
             case "model":
@@ -134,6 +134,8 @@ class MultipartUpload:
                 self._file = _create_data_file(beside.parent, self._filename)
             case "samples":
                 self._file = (self._folder.samples / f"{self._counts['samples']}.npz").open("xb")
+            case part if part in COMPANIONS:
+                self._file = self._folder.companion(part).open("xb")
             case "rules":
                 self._file = (self._folder.rules / str(self._counts["rules"])).open("xb")
         if self._file and not self._part.endswith("data") and self._filename:

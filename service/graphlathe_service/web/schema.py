@@ -112,7 +112,9 @@ def job_request(model: type[BaseOptions]) -> Json:
         "properties": {
             "model": _FILE | {"description": "The model. Its format is recognized from the content."},
             "data": _files("External-data files, each named as the model refers to it."),
-            "samples": _files("Inputs to validate with: one .npz file a run, one array an input."),
+            "samples": _files("Inputs to run with: .npz files, pictures or archives of them, or one text a line."),
+            "tokenizer": _FILE | {"description": "The model's tokenizer.json, for samples of text."},
+            "preprocessor_config": _FILE | {"description": "The model's preprocessor_config.json, for pictures."},
             "rules": _files("Your own rules, in ONNX text."),
             # Without the example, Swagger UI makes up values, and they would win over the query.
             "options": options | {"description": "Options as JSON. They win over the query.", "example": {}},
@@ -123,7 +125,8 @@ def job_request(model: type[BaseOptions]) -> Json:
         "application/octet-stream": {"schema": _FILE},
     }
     if model is InspectOptions:
-        del form["properties"]["samples"], form["properties"]["rules"]
+        for part in ("samples", "tokenizer", "preprocessor_config", "rules"):
+            del form["properties"][part]
     elif model is CheckOptions:
         del form["properties"]["rules"]
     elif model is CompareOptions:

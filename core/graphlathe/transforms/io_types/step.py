@@ -28,17 +28,16 @@ class Step(Transform[IoTypeOptions]):
 
     def apply(self, manager: PassManager, contract: Contract) -> None:
         types = new_types(manager.context.model.graph, self.options.io_types)
+        contract.adapters.append(Retyped(types))  # first, since a negative level validates right after the pass
         Pass(CHANGE_TYPES, partial(change_types, types=types))(manager)
-        contract.adapters.append(Retyped(types))
         narrowed = {name: new for name, (old, new) in types.items() if not dtypes.holds_every(old, new)}
         inputs = {value.name for value in manager.context.model.graph.inputs}
         narrowed |= {name: old for name, (old, new) in types.items() if name in inputs and holds_old_integers(old, new)}
         contract.assumptions += [f"the values of {name!r} fit {dtypes.NAMES[kind]}" for name, kind in narrowed.items()]
 
-    def feeds_of(self, sample: Feed, label: str) -> list[Feed]:
-        if complaint := self.adapter.complaint(sample):
+    def admit(self, feed: Feed, label: str) -> None:
+        if complaint := self.adapter.complaint(feed):
             raise InvalidOption(f"io_types: in the sample {label!r}, {complaint}")
-        return [sample]
 
     def fit(self, feed: Feed) -> Feed:
         return self.adapter.from_model(self.adapter.to_model(feed))
