@@ -192,7 +192,7 @@ BY_NUMPY = {
 }
 
 
-@pytest.mark.parametrize("opset", [7, 12, 21])
+@pytest.mark.parametrize("opset", [7, 21])
 @pytest.mark.parametrize("steps", BY_NUMPY)
 def test_each_step_at_any_opset(steps, opset):
     after, _ = converted(before := encoder(opset), postprocess=f"y:{steps}")

@@ -186,6 +186,12 @@ def test_lines_as_editors_save_them(text, fed, content):
     assert "'tokenizer.json' made the 2 lines of text in 't.txt' into 1 to 2 tokens each" in said
 
 
+@pytest.mark.parametrize("start", ["PK", "BZh", "a " * 128 + "mustard"])
+def test_text_that_starts_as_an_archive_does(text, fed, start):
+    notes(encoder(), **text(f"{start}\ncat".encode()))
+    assert fed[1]["input_ids"].tolist() == [[3]]
+
+
 def test_many_lines_share_runs_and_are_padded(text, fed):
     notes(encoder(), **text(b"dog\na cat sleeps\n" * 6))
     assert [{name: array.tolist() for name, array in feed.items()} for feed in fed] == 6 * [
@@ -223,6 +229,7 @@ def test_a_model_that_takes_both(tmp_path, text, fed):
         (classifier(), b"a cat", {"samples": np.ones((1, 3, 8, 8))}, "tokenizer is for samples of text"),
         (encoder(), b"a cat", {"tokenizer": __file__}, "is no usable tokenizer.json"),
         (encoder(), b"\n \n", {}, "has only blank lines"),
+        (encoder(), b"", {}, "has only blank lines"),
         (encoder(), "über".encode("cp1252"), {}, "cannot be read as UTF-8"),
         (encoder(), "a cat".encode("utf-16-le"), {}, "save it as UTF-8"),
         (encoder(len(WORDS) - 1), b"a\n\nsleeps", {}, "the token 6 for line 3 of 't.txt'.* belongs to another model"),

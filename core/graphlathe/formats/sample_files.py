@@ -21,7 +21,7 @@ MOST_PICTURES = 256
 PREPROCESSOR_CONFIG = "preprocessor_config.json"
 _LARGEST_FILE = 1 << 28
 _PICTURE_MAGIC = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff")
-_ARRAY_MAGIC = (b"\x93NUMPY", b"PK")
+_ARRAY_MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 _PICTURE_SUFFIXES = (".jfif", ".jpe", ".jpeg", ".jpg", ".png")
 _OTHER_PICTURE_SUFFIXES = (".avif", ".bmp", ".gif", ".heic", ".tif", ".tiff", ".webp")
 
@@ -30,6 +30,8 @@ def kind_of(path: Path, label: str) -> Kind:
     """By its content, and else by its name. Whatever is wrong with the file is for its reader to say."""
     if path.is_dir():
         return "pictures"
+    if path.exists() and not path.is_file():  # a pipe would lose what is read here
+        raise InvalidOption(f"samples: {label!r} is not a regular file")
     with suppress(OSError):
         with path.open("rb") as file:
             head = file.read(8)
@@ -37,7 +39,7 @@ def kind_of(path: Path, label: str) -> Kind:
             return "pictures"
         if label.lower().endswith((*_PICTURE_SUFFIXES, *_OTHER_PICTURE_SUFFIXES)) and not head.startswith(_ARRAY_MAGIC):
             return "pictures"
-        if head and not head.startswith(_ARRAY_MAGIC) and not label.lower().endswith((".npy", ".npz")):
+        if not head.startswith(_ARRAY_MAGIC) and not label.lower().endswith((".npy", ".npz")):
             return "text"
     return "arrays"
 

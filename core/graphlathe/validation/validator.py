@@ -58,8 +58,13 @@ class Validator:
         self.original_loads, self._transforms = False, transforms
         self._gauges: dict[Hashable, Gauge] = {}
         self._trials: dict[Hashable, list[Trial]] = {}
+
+    def record(self) -> None:
+        """Finds inputs that the original takes, and what it makes of them. All else needs that done."""
+        [original], feedback = self.original.parts, self.original.feedback
+        model, samples, limits = self.model, self.samples, self.limits
         try:
-            search = TrialSearch(original, model, options, self.outputs, self.cut_inputs, transforms)
+            search = TrialSearch(original, model, self.options, self.outputs, self.cut_inputs, self._transforms)
         except RunFailed as error:
             advice = "for custom ops, give the command line or Python their library as custom_op_library"
             if "opset" in str(error).lower() and "under development" in str(error):
@@ -68,7 +73,7 @@ class Validator:
             return
         self.original_loads = True
         search.run(samples, limits)
-        self.trials, self.notes = search.trials, search.notes
+        self.trials, self.notes = search.trials, self.notes + search.notes
         if not self.trials:
             tried = "the samples" if samples else "any inputs that were made up"
             advice = "send `samples` (.npz files of inputs that it accepts) or `test_shapes`"

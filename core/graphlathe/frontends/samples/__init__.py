@@ -27,8 +27,8 @@ def read_samples(
         kind = kind_of(path, label := task.label(path))
         is_unexplained = kind == "text" and not (task.tokenizer or label.lower().endswith((".txt", ".text")))
         files["arrays" if is_unexplained else kind].append((path, label))
-    _check_companions(task, files["pictures"], files["text"])
     feeds = [(n, feed) for path, n in files["arrays"] for feed in load_samples(path, n, model, task.limits, transforms)]
+    _check_companions(task, files["pictures"], files["text"])
     notes = [note for transform in transforms for note in transform.notes_on_samples()]
     pictures: Labelled = []
     texts: Labelled = []
