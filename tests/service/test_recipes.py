@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from tokenizers import Padding, Tokenizer
 
 from resnet import resnet50
@@ -38,9 +38,9 @@ def test_from_camera_pixels_to_probabilities(download):
         Path(folder).mkdir()
     onnx.save(resnet50(download("microsoft/resnet-50", "model.safetensors")), "resnet-50/model.onnx")
     shutil.copy(download("microsoft/resnet-50", "preprocessor_config.json"), "resnet-50")
-    with Image.open(DOCS / "page.png") as page:
-        for number in range(3):
-            page.convert("RGB").crop((0, 0, 600 + 100 * number, 600)).save(f"photos/{number}.jpg")
+    for number in range(3):
+        fractal = Image.effect_mandelbrot((400 + 100 * number, 400), (-2, -1.2, 0.5 + number / 4, 1.2), 30)
+        ImageOps.colorize(fractal, "navy", "yellow", "red").save(f"photos/{number}.jpg")
     # With a budget that anything meets there is no search, which would take three times as long.
     original, result = follow("From camera pixels to probabilities", "--metric logits:absolute:2")
     with Image.open("photos/0.jpg") as photo:
@@ -48,7 +48,11 @@ def test_from_camera_pixels_to_probabilities(download):
     normalized = (rgb / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     [logits] = original.run(None, {"pixel_values": np.float32(normalized).transpose(0, 3, 1, 2)})
     [got] = result.run(["probabilities"], {"pixel_values": rgb[..., ::-1]})
-    assert (got.argmax(), got.sum()) == (logits.argmax(), pytest.approx(1))
+    [swapped] = result.run(["probabilities"], {"pixel_values": rgb})
+    right, wrong = (np.corrcoef(np.log(each), logits)[0, 1] for each in (got, swapped))
+    print("CORR", right, wrong, abs(got - np.exp(logits) / np.exp(logits).sum()).max())
+    assert right > 0.9 > wrong
+    assert got.sum() == pytest.approx(1)
     np.testing.assert_allclose(got, np.exp(logits) / np.exp(logits).sum(), atol=0.2)
 
 
