@@ -16,8 +16,8 @@ def classifier(declared="float[N,3,8,8]", channels=3):
     return model(f"Flatten(GlobalMaxPool(Conv(x, rand(5, {channels}, 1, 1))))", x=declared)
 
 
-def encoder(rows=len(WORDS), **inputs):
-    return model(f"Tanh(Gather(rand({rows}, 4), input_ids))", **inputs or TEXT_INPUTS)
+def encoder(rows=None, **inputs):
+    return model(f"Tanh(Gather(rand({rows or len(WORDS)}, 4), input_ids))", **inputs or TEXT_INPUTS)
 
 
 def noise(height=8, width=8, seed=0):

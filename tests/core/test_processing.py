@@ -58,7 +58,7 @@ def softmax(x, axis=-1):
         (PLAIN, {"level": 0}, "Cast Transpose Sub Div Gather Conv"),
         (PLAIN, {"exact": True, "keep": "x"}, "Cast Transpose Sub Div Gather Conv"),
         ("Conv(x, rand(3, 1, 2, 2), group=3)", {"opset": 9}, "Cast Transpose Sub Div Gather Conv"),
-        (f"Conv(x * rand(3, 1, 1) + 0.5, rand(8, 3, 2, 2))", {"level": -2}, "Cast Transpose Conv"),
+        ("Conv(x * rand(3, 1, 1) + 0.5, rand(8, 3, 2, 2))", {"level": -2}, "Cast Transpose Conv"),
     ],
 )
 def test_pixels_from_a_camera(code, options, left):
