@@ -22,7 +22,7 @@ from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.text import as_text
 from graphlathe.ir import Scratch
 from graphlathe.option_types import TEXT_SUFFIXES
-from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.options import CheckOptions, CompareOptions, InspectOptions, JoinOptions, Options, SplitOptions
 from graphlathe.report import Check, Inspection, Report
 from graphlathe.task import Task
 
@@ -129,6 +129,26 @@ def split(
     return SplitResult(*_run(model, SplitOptions.parse(options | {"parts": parts}), given, rules, custom_op_library))
 
 
+def join(
+    model: Source,
+    other: Source,
+    *,
+    samples: Sample | Iterable[Sample] | None = (),
+    rules: PathLike | Iterable[PathLike] | None = (),
+    custom_op_library: PathLike | None = None,
+    tokenizer: PathLike | None = None,
+    preprocessor_config: PathLike | None = None,
+    **options: Any,
+) -> Result:
+    """Make one model that runs `model` and then `other`, and validate it against the two in a row.
+
+    `connect` maps outputs of the first to inputs of the second, and equal names connect by themselves. The rest is as
+    for `optimize`.
+    """
+    given = _Samples(samples, tokenizer, preprocessor_config)
+    return Result(*_run(model, JoinOptions.parse(options), given, rules, custom_op_library, other))
+
+
 def compare(
     model: Source,
     other: Source,
@@ -143,11 +163,8 @@ def compare(
     so."""
     parsed, given = CompareOptions.parse(options), _Samples(samples, tokenizer, preprocessor_config)
     with tempfile.TemporaryDirectory(prefix="graphlathe-") as name:
-        (inputs := Path(name, "other")).mkdir()
         task = _task(model, Options(), given, (), custom_op_library, Path(name), Path(name))
-        second = _source_file(other, inputs)
-        labels = {**task.labels, **({} if isinstance(other, str | os.PathLike) else {second: ""})}
-        return pipeline.compare(replace(task, other=second, labels=labels), parsed)
+        return pipeline.compare(_with_other(task, other, Path(name)), parsed)
 
 
 def check(
@@ -177,6 +194,7 @@ def _run(
     samples: _Samples,
     rules: PathLike | Iterable[PathLike] | None,
     library: PathLike | None,
+    other: Source | None = None,
 ) -> tuple[Path, Report, Sources]:
     folder = Path(tempfile.mkdtemp(prefix="graphlathe-"))
     try:
@@ -185,6 +203,9 @@ def _run(
             source = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
             read = (*task.samples, *task.companions.values(), *task.rules, task.custom_op_library)
             others = [path.absolute() for path in read if path]
+            if other is not None:
+                task = _with_other(task, other, Path(name))
+                others += Sources(task.other and task.other.absolute()).files
             return folder, pipeline.run(task), Sources(source, others)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -216,6 +237,14 @@ def _task(
         custom_op_library=None if library is None else Path(library).absolute(),
         tokenizer=None if samples.tokenizer is None else Path(samples.tokenizer),
         preprocessor_config=None if samples.preprocessor_config is None else Path(samples.preprocessor_config),
+    )
+
+
+def _with_other(task: Task, other: Source, inputs: Path) -> Task:
+    (folder := inputs / "other").mkdir()
+    path = _source_file(other, folder)
+    return replace(
+        task, other=path, labels={**task.labels, **({} if isinstance(other, str | os.PathLike) else {path: ""})}
     )
 
 

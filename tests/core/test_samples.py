@@ -107,6 +107,24 @@ def test_the_ways_to_state_a_size(config, framing):
     assert Processor(**config).framing == framing
 
 
+@pytest.mark.parametrize(("shape", "side"), [("x:1,3,6,6", 6), ("x:1,3,h,w", 8)])
+def test_pictures_follow_a_new_size(tmp_path, shape, side):
+    onnx.save(classifier("float[1,3,9,9]"), source := tmp_path / "model.onnx")
+    write_json(tmp_path / "preprocessor_config.json", CONFIG)
+    options = {"input_shapes": shape, "io_layouts": "x:NHWC", "postprocess": "*:softmax"}
+    validation = graphlathe.optimize(source, samples=write_pictures(tmp_path / "p"), **options).report.validation
+    assert (validation.status, validation.runs[0].shapes["x"]) == ("passed", [1, 3, side, side])
+
+
+def test_a_join_takes_text(text):
+    first, second = encoder(), model("Abs(x)", x="float[B,T,4]")
+    second.graph.node[0].output[0] = second.graph.output[0].name = "y"
+    joined = graphlathe.join(
+        first, second, connect={first.graph.output[0].name: "x"}, postprocess="y:mean_pool", **text()
+    )
+    assert (joined.report.validation.status, joined.report.validation.runs[0].origin) == ("passed", "t.txt:1")
+
+
 def test_a_crop_keeps_its_share_at_another_size():
     assert Framing(shortest=256, crop=(224, 224)).ending_in((160, 160)) == Framing(shortest=182, crop=(160, 160))
     assert Framing(shortest=800, longest=1333).resized((1000, 300)) == (1333, 400)

@@ -131,6 +131,7 @@ class Reference:
                 is_delivered=False,
             )
             validation.assumptions.append("the result was also run with every float16 value rounded as it is made")
+        validation.assumptions += self.original.notes if validation.runs else []
         return validation
 
     def _rounding_copy(self, path: Path) -> Model:

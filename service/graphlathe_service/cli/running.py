@@ -82,6 +82,8 @@ class Invocation:
     tokenizer: Path | None = None
     preprocessor_config: Path | None = None
     needs_digests: bool = False
+    second: Path | None = None
+    """For a join: the model that runs after the source."""
 
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
@@ -101,10 +103,12 @@ class Invocation:
 
     def sources(self) -> Sources:
         single = (self.custom_op_library, self.config, self.tokenizer, self.preprocessor_config)
-        return Sources(self.source, [*self.samples, *self.rules, *filter(None, single)])
+        return Sources(self.source, [*self.samples, *self.rules, *filter(None, single), *Sources(self.second).files])
 
-    def optimize(self, destination: Destination, options: Mapping[str, object]) -> Report:
-        parsed = Options.parse({"name": os.fsencode(destination.name).decode(errors="replace"), **options})
+    def optimize(
+        self, destination: Destination, options: Mapping[str, object], kind: type[Options] = Options
+    ) -> Report:
+        parsed = kind.parse({"name": os.fsencode(destination.name).decode(errors="replace"), **options})
         self.check_paths(destination.path)
         # What is sure to be refused afterwards is refused now.
         destination.checked_place([f"{parsed.name}.data"] if parsed.external_data == "always" else [])
@@ -135,7 +139,7 @@ class Invocation:
             options=options,
             samples=self.samples,
             rules=self.rules,
-            other=other,
+            other=other or self.second,
             trusted=True,
             custom_op_library=self.custom_op_library,
             tokenizer=self.tokenizer,

@@ -35,7 +35,7 @@ def read_samples(
     if files["pictures"]:
         from graphlathe.frontends.samples.pictures import picture_feeds  # few requests need these
 
-        config = task.preprocessor_config or config_beside(original.folder)
+        config = task.preprocessor_config or config_beside(original.home)
         labelled = (config, task.label(config)) if config else None
         pictures = picture_feeds(files["pictures"], labelled, model, options, transforms, task.limits, notes)
     if files["text"] and task.tokenizer:
