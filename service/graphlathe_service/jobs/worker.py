@@ -51,6 +51,8 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         rules=_numbered(folder.rules),
         labels={folder.model: ""} | {folder.uploads / path: label for path, label in job.labels.items()},
         other=folder.other,
+        tokenizer=_if_sent(folder.companion("tokenizer")),
+        preprocessor_config=_if_sent(folder.companion("preprocessor_config")),
     )
     outcome: dict[str, Outcome]
     models, changes = {"before": folder.model}, Changes(before=[], after=[])
@@ -75,6 +77,10 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
             for label, path in models.items()
         }
     return outcome
+
+
+def _if_sent(path: Path) -> Path | None:
+    return path if path.exists() else None
 
 
 def _numbered(folder: Path) -> list[Path]:
