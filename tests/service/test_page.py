@@ -246,6 +246,10 @@ def test_what_is_offered_and_advised_fits_the_model(server, chromium):
         expect(page.locator("#sampling")).to_contain_text("pictures")
         expect(page.get_by_label("Skip the padding")).to_have_count(0)
         visit.run()
+        visit.sees("#offers .complaint", "how pixels from 0 to 255")
+        page.get_by_label("The model wants pixels").select_option(label="from 0 to 1")
+        expect(command).to_contain_text("--input-mean=x:0 --input-std=x:255")
+        visit.run()
         visit.sees("#status", "within the error budget")
         assert len(visit.download(link(page, "Download eye.int8.onnx"))[1]) < len(seeing) / 2
 

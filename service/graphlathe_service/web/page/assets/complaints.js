@@ -41,6 +41,8 @@ export function placeOf({ kind, detail, file, is_about_the_model: isAboutTheMode
     }),
   ];
   const [first] = mentions.filter(([, index]) => index >= 0).sort((a, b) => a[1] - b[1]);
+  const askedFor = [...byId("offers").querySelectorAll("[data-option]")].find((field) => detail.includes(`give ${field.dataset.option}`));
+  if (askedFor?.checkVisibility()) return askedFor;
   return first?.[0] ?? (kind === "invalid-model" ? rowOf(filesOf(fallback)[0]?.file) : null);
 }
 

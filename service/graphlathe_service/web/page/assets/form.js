@@ -78,7 +78,10 @@ function nameAfterSource(task, given) {
 
 export function request() {
   const task = chosen("task");
-  const options = filledFields().flatMap(([field, entries]) => entries.map((entry) => [field.dataset.option, entry]));
+  const options = filledFields().flatMap(([field, entries]) => {
+    const also = /^(\w+)=(.*)/s.exec(field.selectedOptions?.[0].dataset.also ?? "");
+    return [...entries.map((entry) => [field.dataset.option, entry]), ...(also ? [also.slice(1)] : [])];
+  });
   const given = Object.fromEntries(options);
   if (task === "split") options.push(...restOfSplit(options));
   if (["optimize", "join"].includes(task) && !given.name) options.push(["name", nameAfterSource(task, given)]);

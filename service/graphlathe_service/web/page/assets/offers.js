@@ -4,6 +4,12 @@ import { byId, element, fill, hasOption } from "./dom.js";
 import { traitsOf } from "./traits.js";
 import { typeOf } from "./words.js";
 
+const SCALINGS = [
+  ["from 0 to 1", "0", "255"],
+  ["from −1 to 1", "127.5", "127.5"],
+  ["with ImageNet's mean and std", "123.675,116.28,103.53", "58.395,57.12,57.375"],
+];
+
 /** The id comes from the names, so that what was typed outlasts a reload, or a new export of the model. */
 function offer(label, help, control) {
   control.id = `offer-${control.dataset.option}-${encodeURIComponent(label)}`;
@@ -30,8 +36,15 @@ function sizes(inputs) {
   ];
 }
 
-function samplesHelp({ takesPictures, takesText }) {
-  const kinds = [takesPictures && "pictures (PNG or JPEG)", takesText && "a .txt with one text a line, and the model's tokenizer.json"];
+/** One choice sets both `input_mean` and `input_std`. */
+function scaling({ name }) {
+  const choice = ([label, mean, std]) => element("option", { value: `${name}:${mean}`, dataset: { also: `input_std=${name}:${std}` } }, label);
+  const select = element("select", { dataset: { option: "input_mean" } }, element("option", { value: "" }, "as my own code scales them"), SCALINGS.map(choice));
+  return offer("The model wants pixels", "If you say how, the result takes 0 to 255 and scales them itself. Pictures as samples need that.", select);
+}
+
+function samplesHelp({ picture, takesText }) {
+  const kinds = [picture && "pictures (PNG or JPEG)", takesText && "a .txt with one text a line, and the model's tokenizer.json"];
   return `Real inputs make the check surer: ${[...kinds, ".npz files with one array an input"].filter(Boolean).join(", or ")}.`;
 }
 
@@ -51,6 +64,7 @@ export function showOffers(model, other) {
     byId("offers"),
     traits && [
       sizes(traits.needed),
+      traits.picture?.dtype?.startsWith("float") && scaling(traits.picture),
       traits.mask && hasOption("unpad") && offer("Skip the padding", `Tokens that ${traits.mask.name} masks cost no time, and give zeros.`, toggle("unpad", traits.mask.name)),
       traits.isDecoder && hasOption("last_token") && offer("Only the last token", "Its logits are all that generating text needs.", toggle("last_token", "on")),
     ],

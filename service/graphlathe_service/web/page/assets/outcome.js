@@ -111,10 +111,10 @@ function ofCheck(job, { targets }) {
 }
 
 /** `job` is absent if the request never became one, or if it is gone. */
-export function ofProblem({ kind, title, detail, report }, job) {
+export function ofProblem({ kind, title, detail, report, is_about_the_model: isAboutTheModel }, job) {
   if (kind === "not-found") return ["This job has expired, or was deleted.", "warned", element("p", {}, "Results are kept for a limited time. Send the model again from the form above.")];
   if (kind === "cancelled") return ["It was cancelled.", "warned", element("p", {}, "Your choices are still in the form above.")];
-  const mayBeTooLossy = job?.options.precision && job.command === "optimize" && hasSource(job) && ["invalid-option", "validation-failed"].includes(kind);
+  const mayBeTooLossy = job?.options.precision && job.command === "optimize" && hasSource(job) && (isAboutTheModel || kind === "validation-failed");
   const details = [
     element("p", { className: "failed" }, capitalized(detail)),
     element("p", {}, NEXT_STEPS[kind] ?? "Try again in a moment, and tell whoever runs this server if it lasts."),

@@ -13,7 +13,7 @@ export function traitsOf({ inputs, op_types: ops }) {
     isCompressible: convolutions + products > 0 && !number(/Quantize|Integer|QLinear|NBits/),
     isConvolutional: convolutions > products,
     mask: isDecoder ? null : needed.find(({ name, shape }) => /mask/i.test(name) && shape?.length === 2),
-    takesPictures: needed.some(({ shape }) => shape?.length === 4 && [shape[1], shape[3]].some((dim) => dim === 1 || dim === 3)) && !isDecoder,
+    picture: isDecoder ? null : needed.find(({ shape }) => shape?.length === 4 && [shape[1], shape[3]].some((dim) => dim === 1 || dim === 3)),
     takesText: needed.some((input) => isInteger(input) && /ids|token/i.test(input.name)),
   };
 }
