@@ -14,7 +14,7 @@ from service.browser import launched, visiting  # noqa: E402
 from service.harness import serve  # noqa: E402
 
 # Netron sets shapes in brackets that only an East Asian font has.
-PLAIN_BRACKETS = """graph => graph.querySelectorAll("tspan").forEach(
+PLAIN_BRACKETS = """frame => frame.contentDocument.querySelectorAll("tspan").forEach(
     text => text.textContent = text.textContent.replace("\\u3008", " [").replace("\\u3009", "]"))"""
 
 if __name__ == "__main__":
@@ -31,6 +31,6 @@ if __name__ == "__main__":
         visit.page.get_by_role("button", name="Before").click()
         expect(visit.page.locator("#marks")).to_contain_text("removed")
         visit.page.evaluate("scrollTo(0, 0)")
-        visit.graph.locator("#origin").evaluate(PLAIN_BRACKETS)
+        visit.page.locator("iframe.shown").evaluate(PLAIN_BRACKETS)
         visit.page.wait_for_timeout(1000)  # the viewer fades in
         visit.page.screenshot(path=ROOT / "docs/page.png", full_page=True)
