@@ -147,6 +147,11 @@ class Variant(_Part):
     skip: list[str]
     speedup: float = Field(description="Against the result without `tune`.")
     chosen: bool = False
+    error: float | None = Field(
+        default=None,
+        description="Of the chosen variant: the relative error that it adds to the result without `tune`, "
+        "for the worst output on the timed input.",
+    )
 
 
 class Speed(_Part):

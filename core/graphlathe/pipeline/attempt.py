@@ -121,7 +121,8 @@ def _rewrite(job: Job, plan: Plan, start: Draft | None, faults: list[str]) -> tu
 def _checkpoints_for(plan: Plan, *, is_first: bool) -> list[str]:
     """The phases from which a search will start again. A checkpoint costs a copy, so no others get one."""
     precision = None if plan.recipe else plan.options.precision
-    return [*["canonicalize"] * (plan.options.tune and is_first), *([scheme_for(precision).phase] if precision else [])]
+    tuned = [*["canonicalize"] * is_first, "respell_convs"] if plan.options.tune else []
+    return [*tuned, *([scheme_for(precision).phase] if precision else [])]
 
 
 def _fault_on_loading(job: Job, draft: Draft) -> str | None:

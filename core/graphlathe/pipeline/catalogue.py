@@ -10,6 +10,7 @@ from graphlathe.legalize.driver import DETOUR
 from graphlathe.passes.batch_branches import BATCH_BRANCHES
 from graphlathe.passes.bodies import BODIES
 from graphlathe.passes.captures import PRUNE_CAPTURES, SHARE_WEIGHTS
+from graphlathe.passes.convolution import FORMS
 from graphlathe.passes.dead_code import DEAD_CODE
 from graphlathe.passes.declare_shapes import DECLARE_SHAPES, NAME_DIMS, SPELL_APART
 from graphlathe.passes.functions import INLINE
@@ -34,6 +35,7 @@ _PASSES = (
     PRUNE_CAPTURES,
     SHARE_SHAPES,
     BATCH_BRANCHES,
+    *FORMS,
 )
 _INSERT_TIME = (CSE, MERGE_CONSTANTS, LIFT, MERGE_BROADCASTS, SWAP_CAST, FOLD)
 

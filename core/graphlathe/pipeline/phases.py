@@ -8,6 +8,7 @@ from graphlathe.compress import scheme_for
 from graphlathe.formats.naming import settle_names
 from graphlathe.legalize import driver
 from graphlathe.passes import interface as declarations
+from graphlathe.passes.convolution import FORMS
 from graphlathe.passes.declare_shapes import DECLARE_SHAPES, declare_shapes
 from graphlathe.passes.manager import Pass
 from graphlathe.passes.optimizer import apply_everywhere, fold_shapes, inline_everywhere, remove_dead, replay
@@ -25,6 +26,7 @@ def run_phases(draft: Draft, checkpoints: Collection[str] = ()) -> None:
         interface,  # the transforms whose new nodes the optimizer should see
         canonicalize,  # the rules, to a fixed point
         restructure,  # the transforms that need a canonical model
+        respell_convs,  # in forms that the rules would not recognize
         quantize,  # before a fusion can hide a layer
         fuse,  # into the target's own ops
         legalize,  # for the opset, the target and `avoid`
@@ -74,6 +76,15 @@ def restructure(draft: Draft) -> None:
     _transform(draft, "restructure")
     if draft.plan.options.is_lossy:
         draft.effects.lower()  # a layer's result may then go straight to an output
+
+
+def respell_convs(draft: Draft) -> None:
+    if any(map(draft.context.allows, FORMS)):
+        from graphlathe.passes.convolution import step
+
+        enable = draft.plan.options.enable
+        everywhere = draft.plan.named([name for name in enable if ":" not in name])
+        Pass("respell_convs", partial(step.respell_convs, enable=enable, everywhere=everywhere))(draft.manager)
 
 
 def quantize(draft: Draft) -> None:

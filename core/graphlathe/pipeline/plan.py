@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from graphlathe.errors import InvalidOption
 from graphlathe.options import Options
+from graphlathe.passes.convolution import FORMS, numbered_forms
 from graphlathe.passes.functions import INLINE
 from graphlathe.pipeline import catalogue
 from graphlathe.report import Obstacle
@@ -57,7 +58,7 @@ class Plan:
     def enabled(self) -> frozenset[str]:
         """`skip` wins over `enable`."""
         options = self.options
-        asked = self.named(options.enable)
+        asked = self.named([name.partition(":")[0] for name in options.enable])
         added, left_out = asked | self.target.enables, self.named(options.skip) | self.dropped
         left_out |= self.target.skips - asked
         if options.functions == "keep":
@@ -72,9 +73,12 @@ class Plan:
         options = self.options
         self.named([*options.explain, *options.skip])
         foreign = {rule.name for rule in catalogue.fusions()} - {rule.name for rule in self.target.fusions}
-        for name in options.enable:
+        numbered_forms(options.enable)
+        for name in (name.partition(":")[0] for name in options.enable):
             if options.exact and not any(self.entries[each].exact for each in self.named([name])):
                 raise InvalidOption(f"enable: {name} changes the last bits, which exact forbids")
+            if options.is_lossy and self.named([name]) & {form.name for form in FORMS}:
+                raise InvalidOption(f"enable: {name} is for float32, so it cannot have precision={options.precision}")
             if self.named([name]) <= foreign:
                 raise InvalidOption(f"enable: {name} is a fusion of another target than {options.target}")
         if options.opset and options.opset not in (opsets := self.target.opsets):

@@ -132,15 +132,16 @@ def profile(key: int, feed: dict[str, Any], runs: int) -> dict[str, float]:
 
 
 def race(
-    keys: list[int], feeds: list[dict[str, Any]], seconds: float, least_rounds: int
+    keys: list[int], feeds: list[dict[str, Any]], seconds: float, least_rounds: int, by_processor: bool
 ) -> tuple[list[list[float]], float]:
     """For each round, the seconds of one run of each session. Also the processor time that all rounds took."""
+    clock = time.process_time if by_processor else time.perf_counter
 
     def timed(index: int, repeats: int) -> float:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(repeats):
             _sessions[keys[index]].run(None, feeds[index])
-        return (time.perf_counter() - start) / repeats
+        return (clock() - start) / repeats
 
     used = time.process_time()
     return alternate(timed, seconds, least_rounds), time.process_time() - used

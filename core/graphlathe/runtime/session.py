@@ -53,10 +53,10 @@ class Session:
         return self._child.call(child.profile, self._key, self.feed_of(values), runs)
 
     def race(
-        self, other: "Session", feeds: Sequence[Feed], seconds: float, least_rounds: int
+        self, other: "Session", feeds: Sequence[Feed], seconds: float, least_rounds: int, by_processor: bool = False
     ) -> tuple[list[list[float]], float]:
         keys, taken = [self._key, other._key], [self.feed_of(feeds[0]), other.feed_of(feeds[1])]
-        return self._child.call(child.race, keys, taken, seconds, least_rounds)
+        return self._child.call(child.race, keys, taken, seconds, least_rounds, by_processor)
 
     def run(self, values: Feed) -> dict[str, Any]:
         """After a crash, the model is loaded again."""

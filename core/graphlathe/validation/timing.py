@@ -14,15 +14,18 @@ import psutil
 
 from graphlathe.ir import Scratch
 from graphlathe.report import OpTime, Speed
-from graphlathe.runtime import Feed
-from graphlathe.targets.backend import Backend
-from graphlathe.validation.runnable import shapes_of
+from graphlathe.runtime import Feed, Session
+from graphlathe.targets.backend import Backend, BackendSession
+from graphlathe.validation.runnable import Runnable, shapes_of
 from graphlathe.validation.runner import Runner
 
 _SECONDS, _LEAST_ROUNDS, _PROFILED_RUNS = 2.0, 9, 2
+_QUICK_SECONDS, _QUICK_ROUNDS = 0.1, 5
 _SESSION_NOISE = 0.02
 """Two sessions of one model differ by this much, since their memory lies differently. No number of runs removes it."""
 _BUSY_CPUS = 0.5
+
+Timed = Session | BackendSession
 
 
 def _race(sessions: Sequence[Any], feeds: Sequence[Feed], threads: int, runtime: str = "onnxruntime") -> Speed:
@@ -53,12 +56,21 @@ def _race(sessions: Sequence[Any], feeds: Sequence[Feed], threads: int, runtime:
     )
 
 
-def race(before: Runner, after: Runner, feed: Feed, threads: int, backend: Backend | None = None) -> Speed:
+def opened(file: Runnable, threads: int, backend: Backend | None) -> Timed:
     """In the backend's runtime, or else in onnxruntime."""
-    files, feeds = (before.parts[0], after.parts[0]), [before.adapted(feed), after.adapted(feed)]
-    if backend:
-        return _race([backend.open(f.path, f.proto.graph, threads) for f in files], feeds, threads, backend.name)
-    return _race([file.open_for_timing(threads) for file in files], feeds, threads)
+    return backend.open(file.path, file.proto.graph, threads) if backend else file.open_for_timing(threads)
+
+
+def race(before: Runner, after: Runner, feed: Feed, threads: int, backend: Backend | None = None) -> Speed:
+    sessions = [opened(runner.parts[0], threads, backend) for runner in (before, after)]
+    feeds = [before.adapted(feed), after.adapted(feed)]
+    return _race(sessions, feeds, threads, backend.name if backend else "onnxruntime")
+
+
+def quick_speedup(before: Any, after: Timed, feed: Feed, threads: int) -> float:
+    """From a few runs. Other work would spoil so few, so one thread is timed by the processor's clock."""
+    rounds, _ = before.race(after, [feed, feed], _QUICK_SECONDS, _QUICK_ROUNDS, threads == 1)
+    return float(statistics.median(first / second for first, second in rounds))
 
 
 def measure(before: Runner, after: Runner, feed: Feed, threads: int, scratch: Scratch) -> Speed:

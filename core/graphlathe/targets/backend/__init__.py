@@ -27,6 +27,8 @@ from graphlathe.runtime import Crashed, Feed, RunFailed, alternate
 
 _PATIENCE_SECONDS = 180
 _LONGEST_MESSAGE = 300
+_SHORTEST_RUN = 1e-6
+"""A host's processor clock may be too coarse to see a run at all."""
 _PLACES = re.compile(r"'?\S*/\S+\.(onnx|mnn|[ch]pp|rs)\b[':\d]*|^> ?|^\[[\d:]+\] ", re.MULTILINE)
 """Our scratch files and the runtime's own source say nothing to a user."""
 
@@ -133,7 +135,7 @@ class BackendSession:
         return wall, processor
 
     def race(
-        self, other: "BackendSession", feeds: Sequence[Feed], seconds: float, least_rounds: int
+        self, other: "BackendSession", feeds: Sequence[Feed], seconds: float, least_rounds: int, by_processor: bool = False
     ) -> tuple[list[list[float]], float]:
         sessions, used = (self, other), []
         for session, feed in zip(sessions, feeds, strict=True):
@@ -142,7 +144,7 @@ class BackendSession:
         def timed(index: int, repeats: int) -> float:
             wall, processor = sessions[index].seconds(repeats)
             used.append(processor * repeats)
-            return wall
+            return max(processor, _SHORTEST_RUN) if by_processor else wall
 
         return alternate(timed, seconds, least_rounds), sum(used)
 
