@@ -1,7 +1,7 @@
 """Winograd's minimal filtering, after Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
 
-A tile of outputs is Aᵀ[(G w Gᵀ) ⊙ (Bᵀ d B)]A, for the window d of the input that it depends on. Each transform is one
-MatMul here, by the Kronecker product of its matrices for the two sides.
+A tile of outputs is Aᵀ[(G w Gᵀ) ⊙ (Bᵀ d B)]A, for the window d of the input that it depends on. Each product with
+A or B is one MatMul here, for all tiles and channels at once.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _POINTS = (0, 1, -1, 2, -2)
 
 
 class _Transforms(NamedTuple):
-    """For one side. Each matrix has a row for each product."""
+    """For one side: which pixels a window has, and Bᵀ, G and Aᵀ."""
 
     offsets: list[int]
     data: Array
@@ -43,7 +43,8 @@ def _transforms(tile: int, pad: int, scale: int) -> _Transforms:
     offsets = np.unique(sources)
     data = data @ (sources[:, None] == offsets)
     needed = data.any(axis=1)
-    return _Transforms(offsets.tolist(), data[needed], weights[needed], evaluation(tile)[needed])
+    matrices = data[needed], weights[needed], evaluation(tile)[needed].T
+    return _Transforms(offsets.tolist(), *(np.ascontiguousarray(matrix, np.float32) for matrix in matrices))
 
 
 def winograd(layer: Layer, form: Form, images: list[Pixels], tables: Tables) -> Pixels:
@@ -59,22 +60,24 @@ def winograd(layer: Layer, form: Form, images: list[Pixels], tables: Tables) -> 
     total: Value = ABSENT
     if bias := layer.node.input(2):  # the first Gemm adds it, which saves a pass over the result
         tiles = op("Mul", op("Mul", *counts), batch)
-        shape = tables.vector(1, tiles) if form.weights_first else tables.vector(tiles, 1)
+        shape = tables.vector(tile, 1, tiles) if form.weights_first else tables.vector(tile, tiles, 1)
         total = op("Reshape", op("Expand", op("Unsqueeze", bias, axes=[int(form.weights_first)]), shape), [1, -1])
     for part, x, scale in zip(layer.parts, images, scales, strict=True):
         down, across = (_transforms(tile, pad, scale) for pad in pads[:2])
-        data, weights, result = (np.kron(*pair).astype(np.float32) for pair in zip(down[1:], across[1:], strict=True))
-        products, window = data.shape
+        high, wide = len(down.data), len(across.data)
+        products = high * wide
         spans = [Span(count, tile // scale, each.offsets) for count, each in zip(counts, (down, across), strict=True)]
-        v = op("MatMul", data, op("Reshape", tables.windows(x, spans, pads=True), [window, -1]))
+        v = op("MatMul", down.data, op("Reshape", tables.windows(x, spans, pads=True), [len(down.offsets), -1]))
+        v = op("MatMul", across.data, op("Reshape", v, [high, len(across.offsets), -1]))
         v = op("Reshape", v, [products, -1, x.channels])
         taps = op("Transpose", layer.weight(part, build), perm=[2, 3, 0, 1] if form.weights_first else [2, 3, 1, 0])
-        u = op("MatMul", weights, op("Reshape", taps, [9, -1]))
+        u = op("MatMul", np.kron(down.weights, across.weights), op("Reshape", taps, [9, -1]))
         if form.weights_first:
             m = op("MatMul", op("Reshape", u, [products, filters, -1]), op("Transpose", v, perm=[0, 2, 1]))
         else:
             m = op("MatMul", v, op("Reshape", u, [products, -1, filters]))
-        total = op("Gemm", np.ascontiguousarray(result.T), op("Reshape", m, [products, -1]), total)
+        m = op("MatMul", across.result, op("Reshape", m, [high, wide, -1]))
+        total = op("Gemm", down.result, op("Reshape", m, [high, -1]), total)
     if form.weights_first:
         total = op("Transpose", op("Reshape", total, [tile**2, filters, -1]), perm=[0, 2, 1])
     return Pixels(op("Reshape", total, [-1, filters]), filters, batch, sides, tile)
