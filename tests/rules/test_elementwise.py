@@ -39,7 +39,7 @@ CASES = [
         "einsum_as_matmul",
         "Einsum(x, x, equation='ij,jk->ki'), Einsum(x, equation='ii->i')",
         "it is no plain product of matrices",
-        "its equation is implicit, or has an ellipsis or a diagonal",
+        "its equation has a diagonal",
         x="float[3,3]",
     ),
     fires("one_hot_as_gather", ONE_HOT.format([0, 1, 2, 3, 4]), "Mul Sub Clip Gather", i=IDS),
@@ -75,6 +75,27 @@ CASES = [
     ),
     stays("fuse_mean", "ReduceSum(x, [1]) * 0.33333334", "n is not the number of terms", x="double[N,3]"),
     fires("einsum_as_matmul", "Einsum(x, rand(5, 4), equation='bid,jd->bij')", "MatMul", x="float[2,3,4]"),
+    fires("einsum_as_matmul", "Einsum(rand(5, 4), x, equation='jd,...d->...j')", "MatMul", x="float[N,3,4]"),
+    fires("einsum_as_matmul", "Einsum(x, x, equation='...ij,...jk')", "MatMul", x="float[N,3,3]"),
+    *(
+        fires("einsum_as_dense", f"Einsum({operands}, equation='{equation}')", to, x="float[N,3,4,2]")
+        for operands, equation, to in (
+            ("x, rand(2, 5, 6)", "abcd,def->abcef", "MatMul Reshape"),
+            ("x, rand(5, 2, 4)", "...cd,edc->...e", "Reshape MatMul"),
+            ("rand(5, 2, 6), x", "hde,bscd->bhsce", "MatMul Reshape Transpose"),
+            ("x, rand(4, 5)", "bhcl,co->bhol", "MatMul"),
+            ("x, rand(5, 3)", "bchw,oc->bohw", "Conv"),
+            ("x, rand(3, 2, 5)", "bhsd,hde->bse", "Transpose Reshape MatMul"),
+            ("x, rand(2)", "abcd,d", "MatMul Reshape"),
+        )
+    ),
+    stays(
+        "einsum_as_dense",
+        "Einsum(x, rand(3, 4, 5), equation='bhd,hde->bhe'), Einsum(x, rand(1, 2, 2), equation='abc,cde->abde')",
+        "it is no dense layer",
+        "its summed axes are not proven equal",
+        x="float[N,3,4]",
+    ),
 ]
 
 test_elementwise = checking(CASES)

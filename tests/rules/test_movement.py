@@ -19,6 +19,8 @@ NHWC = "t = Transpose(x, perm=[0, 2, 3, 1]); Transpose({}, perm=[0, 3, 1, 2])"
 QDQ = "DequantizeLinear(QuantizeLinear(t, 0.1, np.int8(0)), 0.1, np.int8(0))"
 GATE = "t * Reshape(Sigmoid(ReduceMean(t, [1, 2], keepdims=0) @ rand(2, 2)), [-1, 1, 1, 2])"
 
+LAST = "t = Transpose(x, perm=[0, 2, 3, 1]); "
+
 CASES = [
     stays(
         "expand_later",
@@ -403,6 +405,30 @@ CASES = [
         y="float[N,3,3,2]",
     ),
     fires("cancel_transposes", NHWC.format(GATE), "ReduceMean MatMul Sigmoid Unsqueeze Mul", x="float[N,2,3,3]"),
+    fires("cancel_transposes", LAST + "ArgMax(Relu(t), axis=-1, keepdims=0)", "Relu ArgMax", x="float[N,2,3,3]"),
+    stays("cancel_transposes", LAST + "ArgMax(t, axis=1, keepdims=0)", "as many Transposes", x="float[N,2,3,3]"),
+    fires(
+        "cancel_transposes_across_reductions",
+        LAST + "Flatten(ReduceMax(Tanh(t), [1, 2]))",
+        "Tanh ReduceMax",
+        x="float[N,2,3,3]",
+    ),
+    stays(
+        "cancel_transposes_across_reductions", LAST + "ReduceMax(t, [1]), t", "as many Transposes", x="float[N,2,3,3]"
+    ),
+    fires(
+        "cancel_transposes",
+        NHWC.format("Tile(t, Cast(Cast(r, to=BOOL), to=INT64) + 1)"),
+        "Cast Cast Add Gather Tile",
+        x="float[N,2,3,3]",
+        r="int64[4]",
+    ),
+    stays(
+        "cancel_transposes",
+        "Transpose(Resize(Transpose(x, perm=[0, 3, 1, 2]), None, [1.0, 1.0, 2.0, 2.0]), perm=[0, 2, 3, 1])",
+        "no small region",
+        x="float[N,2,3,3]",
+    ),
 ]
 
 test_movement = checking(CASES)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from graphlathe.ir import Dim, Node, Shape
+from graphlathe.ops.layouts import Layout
 from graphlathe.ops.routes import RouteRule
-from graphlathe.ops.traits import SHAPE_ARITHMETIC, Trait
+from graphlathe.ops.traits import ANY_LAYOUT, SHAPE_ARITHMETIC, Trait
 
 Guess: TypeAlias = tuple[Dim | None, ...] | None
 """A shape in which None stands for an unknown dim, or for an unknown rank."""
@@ -33,6 +34,8 @@ class Op:
     """Given the shapes of its result and its inputs: whether it runs at every size and on any data."""
     routes: RouteRule | None = None
     """Where the axes of its operands end up. Elementwise ops and views need none. Ask `analysis.axes` for it."""
+    layout: Layout | None = None
+    """What must change if its data is transposed. Elementwise ops need none. Ask `analysis.layout` for the changes."""
     equal_dims: Callable[[Node, Shape, Shape], Iterable[tuple[Dim, Dim]]] | None = None
     """Given the shapes of its first two inputs: pairs of dims that it needs to be equal."""
     nonempty_dims: Callable[[Node, Guess], Iterable[Dim | None]] | None = None
@@ -57,7 +60,7 @@ def define(names: str, *traits: Trait, **facts: Any) -> Callable[[Function], Fun
     for name in names.split():
         if _OPS.setdefault(name, op) is not op:
             raise ValueError(f"{name} is defined twice")
-        for trait in (*traits, *[SHAPE_ARITHMETIC] * bool(op.move or op.on_dims)):
+        for trait in (*traits, *[SHAPE_ARITHMETIC] * bool(op.move or op.on_dims), *[ANY_LAYOUT] * bool(op.layout)):
             trait.give(name)
 
     def set_shape_rule(function: Function) -> Function:

@@ -19,7 +19,7 @@ class Trait(set[str]):
 KEEPS_ELEMENTS = Trait()
 """Each result is an operand's element, or is computed from one element of each operand."""
 ANY_LAYOUT = Trait()
-"""It can work on transposed data, once its axes and constants are transposed too."""
+"""It can work on transposed data, once its axes and constants are transposed too. A `layout` gives this."""
 ELEMENTWISE = Trait(KEEPS_ELEMENTS, ANY_LAYOUT)
 UNARY = Trait(ELEMENTWISE)
 BROADCASTING = Trait(ELEMENTWISE)

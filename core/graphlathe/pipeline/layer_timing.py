@@ -11,18 +11,18 @@ import numpy as np
 from onnx import GraphProto, ModelProto, helper
 
 from graphlathe.analysis.infer import Inference, assign
+from graphlathe.formats.skeleton import scan
 from graphlathe.formats.writer import lay_out
 from graphlathe.ir import Endpoint, Graph, Model, Value, dtypes
 from graphlathe.ops.parameters import static_shape
 from graphlathe.passes.convolution import Form
-from graphlathe.passes.convolution.layers import Layer, layers_of
+from graphlathe.passes.convolution.layers import layers_of
 from graphlathe.passes.convolution.low_resolution import doubled
 from graphlathe.passes.convolution.step import give_forms
 from graphlathe.pipeline.draft import Draft
 from graphlathe.pipeline.job import Job
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
-from graphlathe.formats.skeleton import scan
 from graphlathe.runtime import RunFailed
 from graphlathe.validation import timing
 from graphlathe.validation.runnable import Runnable

@@ -54,7 +54,7 @@ def _validation(job: Job, result: Result) -> Validation:
     plan, draft, found = result.plan, result.draft, result.validation
     equal = interface.repeated_dim_names(draft.model) if plan.options.trust_dim_names else []
     assumptions = [*job.assumptions, *(f"input dims named {name} are equal" for name in equal), *found.assumptions]
-    assumptions += [entry.assumes for name, entry in plan.entries.items() if entry.assumes and name in draft.fired]
+    assumptions += {each.assumes: None for name, each in plan.entries.items() if each.assumes and name in draft.fired}
     reason = "; ".join(filter(None, [found.reason, *(plan.causes if result.is_right else ())])) or None
     changes = {"assumptions": assumptions + draft.contract.assumptions, "dropped_rules": sorted(plan.dropped)}
     return found.model_copy(update=changes | {"reason": reason})

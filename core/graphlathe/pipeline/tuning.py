@@ -7,16 +7,16 @@ import numpy as np
 
 from graphlathe.errors import CannotConvert
 from graphlathe.passes.convolution import FORMS, numbered_forms, spelled
-from graphlathe.pipeline.layer_timing import fastest_forms
-from graphlathe.pipeline.plan import Plan
-from graphlathe.validation.measures import relative
 from graphlathe.pipeline.attempt import Result, attempt
 from graphlathe.pipeline.fitting import fitted
 from graphlathe.pipeline.job import Job
+from graphlathe.pipeline.layer_timing import fastest_forms
+from graphlathe.pipeline.plan import Plan
 from graphlathe.report import INFINITE, Speed, Variant
 from graphlathe.rewrite.driver import FaultyRules
 from graphlathe.runtime import RunFailed
 from graphlathe.validation import timing
+from graphlathe.validation.measures import relative
 from graphlathe.validation.runner import Runner
 
 

@@ -15,6 +15,7 @@ from graphlathe.rules import (
     movement,
     no_ops,
     quantization,
+    resampling,
     shapes,
     siblings,
     tuning,
@@ -30,6 +31,7 @@ FAMILIES: dict[str, RuleSet] = {
     "composites": composites.rule,
     "elementwise": elementwise.rule,
     "affine": affine.rule,
+    "resampling": resampling.rule,
     "siblings": siblings.rule,
     "tuning": tuning.rule,
 }

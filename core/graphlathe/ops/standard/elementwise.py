@@ -10,10 +10,10 @@ import numpy as np
 from graphlathe.ir import Array, Dim, Node, Shape, dtypes
 from graphlathe.ir.dim import at_least, differ, divide_exactly, floordiv, maximum, minimum
 from graphlathe.ops.definition import Guess, Kernel, define
+from graphlathe.ops.layouts import ALL_INPUTS
 from graphlathe.ops.routes import broadcasting, keeps_all_axes
 from graphlathe.ops.shapes import broadcast_shapes, broadcast_to, same
 from graphlathe.ops.traits import (
-    ANY_LAYOUT,
     BOUNDED,
     BROADCASTING,
     COMMUTATIVE,
@@ -172,7 +172,7 @@ define("CastLike", KEEPS_ELEMENTS, SHAPE_ARITHMETIC, shape=same, compute=_cast, 
 define("Clip", ELEMENTWISE, shape=same, cannot_fail=_shapes_fit)
 
 
-@define("PRelu", KEEPS_ELEMENTS, ANY_LAYOUT, routes=broadcasting)
+@define("PRelu", KEEPS_ELEMENTS, routes=broadcasting, layout=ALL_INPUTS)
 def prelu(node: Node) -> Guess:
     """onnxruntime lets the slope grow the result, which onnx's checker would contradict."""
     x, result = node.inputs[0].shape, broadcast_shapes([value.shape for value in node.inputs])

@@ -5,6 +5,7 @@ import numpy as np
 from graphlathe.ir import Array, Node, Shape
 from graphlathe.ir.dim import at_least, differ
 from graphlathe.ops.definition import Guess, define
+from graphlathe.ops.layouts import AXIS, AXIS_OF_ALL_INPUTS
 from graphlathe.ops.parameters import axis_of
 from graphlathe.ops.routes import Routes, without
 from graphlathe.ops.shapes import same
@@ -29,7 +30,16 @@ def _gather_routes(node: Node) -> Routes:
     return Routes([[*range(axis), None, *range(end, len(node.output.dims))], list(range(axis, end))])
 
 
-@define("Gather", MOVEMENT, SELECTS, TAKES_WEIGHTS, move=_gather, cannot_fail=_indices_fit, routes=_gather_routes)
+@define(
+    "Gather",
+    MOVEMENT,
+    SELECTS,
+    TAKES_WEIGHTS,
+    move=_gather,
+    cannot_fail=_indices_fit,
+    routes=_gather_routes,
+    layout=AXIS,
+)
 def gather(node: Node) -> Guess:
     shape, indices, axis = node.inputs[0].shape, node.inputs[1].shape, axis_of(node)
     if shape is None or indices is None or axis is None:
@@ -44,7 +54,7 @@ def _element_routes(node: Node) -> Routes:
     return Routes([without(range(len(data)), [axis_of(node), *uneven])] * len(node.inputs), broadcasts=False)
 
 
-@define("GatherElements", KEEPS_ELEMENTS, routes=_element_routes)
+@define("GatherElements", KEEPS_ELEMENTS, routes=_element_routes, layout=AXIS_OF_ALL_INPUTS)
 def gather_elements(node: Node) -> Guess:
     return node.inputs[1].shape
 
@@ -65,5 +75,5 @@ def gather_nd(node: Node) -> Guess:
     return *indices[:-1], *shape[(node.attr("batch_dims") or 0) + depth :]
 
 
-define("Scatter ScatterElements", KEEPS_ELEMENTS, shape=same, routes=_element_routes)
+define("Scatter ScatterElements", KEEPS_ELEMENTS, shape=same, routes=_element_routes, layout=AXIS_OF_ALL_INPUTS)
 define("ScatterND", KEEPS_ELEMENTS, shape=same)

@@ -20,6 +20,7 @@ from graphlathe.ir.dim import (
 )
 from graphlathe.ir.storage import transposed_matrix
 from graphlathe.ops.definition import Guess, define
+from graphlathe.ops.layouts import AXES, AXIS, AXIS_OF_ALL_INPUTS, Layout
 from graphlathe.ops.parameters import (
     axis_of,
     cuts_of,
@@ -38,7 +39,6 @@ from graphlathe.ops.routes import Routes, keeps_all_axes, mixing, without
 from graphlathe.ops.shapes import agree, always, broadcast_shapes, same
 from graphlathe.ops.signature import Contradiction
 from graphlathe.ops.traits import (
-    ANY_LAYOUT,
     BROADCAST,
     KEEPS_DIMS,
     KEEPS_ELEMENTS,
@@ -87,7 +87,7 @@ def constant_of_shape(node: Node) -> Guess:
     return _sizes(node.inputs[0])
 
 
-@define("Expand", BROADCAST, SELECTS, move=_expand, routes=keeps_all_axes)
+@define("Expand", BROADCAST, SELECTS, move=_expand, routes=keeps_all_axes, layout=Layout(per_axis=["shape"]))
 def expand(node: Node) -> Guess:
     shape, target = node.inputs[0].shape, _sizes(node.inputs[1])
     if shape is None or target is None:
@@ -186,7 +186,7 @@ def _squeezed_routes(node: Node) -> Routes | None:
     return Routes([kept if node.op == "Unsqueeze" else [kept.index(n) if n in kept else None for n in range(rank)]])
 
 
-@define("Squeeze", VIEW, move=_reshape, cannot_fail=_cuts_static_axes, routes=_squeezed_routes)
+@define("Squeeze", VIEW, move=_reshape, cannot_fail=_cuts_static_axes, routes=_squeezed_routes, layout=AXES)
 def squeeze(node: Node) -> Guess:
     shape, axes = node.inputs[0].shape, node.ints("axes")
     if shape is None:
@@ -201,7 +201,15 @@ def squeeze(node: Node) -> Guess:
     return tuple(dim for axis, dim in enumerate(shape) if axis not in gone)
 
 
-@define("Unsqueeze", VIEW, KEEPS_DIMS, move=_reshape, cannot_fail=_has_constant_parameters, routes=_squeezed_routes)
+@define(
+    "Unsqueeze",
+    VIEW,
+    KEEPS_DIMS,
+    move=_reshape,
+    cannot_fail=_has_constant_parameters,
+    routes=_squeezed_routes,
+    layout=Layout(new_axes="axes"),
+)
 def unsqueeze(node: Node) -> Guess:
     shape, axes = node.inputs[0].shape, node.ints("axes")
     if shape is None or axes is None:
@@ -246,7 +254,9 @@ def _along_its_axis(node: Node) -> Routes:
     return Routes([route] * (len(node.inputs) if node.op == "Concat" else 1), broadcasts=False)
 
 
-@define("Concat", MOVEMENT, ANY_LAYOUT, move=_concat, cannot_fail=_outlines_agree, routes=_along_its_axis)
+@define(
+    "Concat", MOVEMENT, layout=AXIS_OF_ALL_INPUTS, move=_concat, cannot_fail=_outlines_agree, routes=_along_its_axis
+)
 def concat(node: Node) -> Guess:
     shapes = [value.shape for value in node.inputs if value.shape is not None]
     if not shapes:
@@ -273,7 +283,7 @@ def _split(node: Node, x: Array, *_: object) -> list[Array] | None:
     return np.split(x, np.cumsum(sizes[:-1], dtype=np.int64), axis)
 
 
-@define("Split", MOVEMENT, SELECTS, ANY_LAYOUT, move=_split, cannot_fail=_cuts_static_axes, routes=_along_its_axis)
+@define("Split", MOVEMENT, SELECTS, layout=AXIS, move=_split, cannot_fail=_cuts_static_axes, routes=_along_its_axis)
 def split(node: Node) -> list[Guess]:
     shape, axis, count = node.inputs[0].shape, axis_of(node), len(node.outputs)
     if shape is None or axis is None:
@@ -305,7 +315,7 @@ def _cut_axes(node: Node, rank: int) -> Iterable[int] | None:
 
 
 @define(
-    "Slice", MOVEMENT, SELECTS, ANY_LAYOUT, move=_slice, cannot_fail=_has_constant_parameters, routes=mixing(_cut_axes)
+    "Slice", MOVEMENT, SELECTS, layout=AXES, move=_slice, cannot_fail=_has_constant_parameters, routes=mixing(_cut_axes)
 )
 def slice_(node: Node) -> Guess:
     shape, cuts = node.inputs[0].shape, cuts_of(node)
@@ -331,7 +341,7 @@ def _repeated_axes(node: Node, rank: int) -> list[int] | None:
     return None if repeats is None else [axis for axis, times in enumerate(repeats) if times != 1]
 
 
-@define("Tile", MOVEMENT, SELECTS, move=_tile, routes=mixing(_repeated_axes))
+@define("Tile", MOVEMENT, SELECTS, move=_tile, routes=mixing(_repeated_axes), layout=Layout(per_axis=["repeats"]))
 def tile(node: Node) -> Guess:
     shape, repeats = node.inputs[0].shape, _sizes(node.inputs[1])
     if shape is None or repeats is None:
@@ -346,7 +356,7 @@ def _padded_axes(node: Node, rank: int) -> list[int] | None:
     return None if widths is None else [axis for axis, width in enumerate(widths) if width != (0, 0)]
 
 
-@define("Pad", KEEPS_ELEMENTS, ANY_LAYOUT, routes=mixing(_padded_axes))
+@define("Pad", KEEPS_ELEMENTS, routes=mixing(_padded_axes), layout=Layout(["axes"], ["pads"]))
 def pad(node: Node) -> Guess:
     shape, widths = node.inputs[0].shape, pad_widths(node)
     if shape is None or widths is None:
@@ -354,5 +364,6 @@ def pad(node: Node) -> Guess:
     return tuple(dim + before + after for dim, (before, after) in zip(shape, widths, strict=True))
 
 
+define("CenterCropPad", layout=Layout(["axes"], ["shape"]))
 define("Identity", MOVEMENT, SELECTS, shape=same, move=lambda node, x: x, routes=keeps_all_axes)
 define("Trilu", KEEPS_ELEMENTS, shape=same, routes=mixing(lambda node, rank: [rank - 2, rank - 1]))

@@ -5,11 +5,11 @@ import numpy as np
 from graphlathe.ir import Array, Node
 from graphlathe.ir.dim import floordiv, is_size_arithmetic, maximum
 from graphlathe.ops.definition import Guess, define
+from graphlathe.ops.layouts import AXIS, Layout, leaves_the_last
 from graphlathe.ops.parameters import vector
 from graphlathe.ops.routes import Routes, by_input, keeps_all_axes, keeps_the_batch, mixing, without
 from graphlathe.ops.shapes import same
 from graphlathe.ops.traits import (
-    ANY_LAYOUT,
     DECISION,
     KEEPS_ELEMENTS,
     OPTIONAL_OUTPUTS,
@@ -32,8 +32,13 @@ def quantizer_routes(node: Node) -> Routes:
     return Routes([route] * (len(node.inputs) if node.attr("block_size") else 1), broadcasts=False)
 
 
-define("QuantizeLinear", QUANTIZER, QUANTIZATION_MARK, ANY_LAYOUT, shape=same, routes=quantizer_routes)
-define("DequantizeLinear", QUANTIZATION_MARK, ANY_LAYOUT, shape=same, routes=quantizer_routes)
+_QUANTIZER_LAYOUT = Layout(
+    ["axis"],
+    operands=lambda node: len(node.inputs) if node.attr("block_size") else 1,
+    fits=lambda node, perm: not node.inputs[0].const,  # a weight stays as its layer's kernel wants it
+)
+define("QuantizeLinear", QUANTIZER, QUANTIZATION_MARK, shape=same, routes=quantizer_routes, layout=_QUANTIZER_LAYOUT)
+define("DequantizeLinear", QUANTIZATION_MARK, shape=same, routes=quantizer_routes, layout=_QUANTIZER_LAYOUT)
 
 
 @define("DynamicQuantizeLinear", QUANTIZER)
@@ -85,13 +90,18 @@ def _one_hot_routes(node: Node) -> Routes:
     return Routes([[axis for axis in range(rank) if axis != node.attr("axis") % rank]])
 
 
-define("Compress", SIZED_BY_DATA, KEEPS_ELEMENTS)
+define("Compress", SIZED_BY_DATA, KEEPS_ELEMENTS, layout=AXIS)
 define("Unique", SIZED_BY_DATA, OPTIONAL_OUTPUTS)
 define("NonMaxSuppression", DECISION, coordinates=[0])
 define("GridSample", coordinates=[1], routes=lambda node: by_input(node, {0: [0], 1: [0]}))
 define("MaxRoiPool RoiAlign", coordinates=[1])
-define("OneHot", rounded_inputs=[0, 1], routes=_one_hot_routes)
-define("DFT", routes=mixing(_transformed_axes))
+define("OneHot", rounded_inputs=[0, 1], routes=_one_hot_routes, layout=Layout(new_axes="axis"))
+define("DFT", routes=mixing(_transformed_axes), layout=Layout(["axis"], fits=lambda _, perm: leaves_the_last(1, perm)))
 define("StringNormalizer", UNRELIABLE_SIZES, SELECTS)
-define("ConcatFromSequence ReverseSequence SequenceAt SequenceConstruct SequenceInsert", KEEPS_ELEMENTS)
+define(
+    "ReverseSequence",
+    KEEPS_ELEMENTS,
+    layout=Layout(["batch_axis", "time_axis"], fits=lambda node, perm: set(perm[:2]) == {0, 1}),
+)
+define("ConcatFromSequence SequenceAt SequenceConstruct SequenceInsert", KEEPS_ELEMENTS)
 define("SplitToSequence", KEEPS_ELEMENTS, UNRELIABLE_SIZES)

@@ -6,11 +6,11 @@ from typing import Any
 from graphlathe.ir import Dim, Node, Shape
 from graphlathe.ir.dim import at_least, product
 from graphlathe.ops.definition import Guess, define
+from graphlathe.ops.layouts import AXES, AXIS, Layout, leaves_the_last
 from graphlathe.ops.parameters import axis_of, reduced_axes, vector
 from graphlathe.ops.routes import Routes, broadcasting, keeps_the_batch, mixing, without
 from graphlathe.ops.shapes import same
 from graphlathe.ops.traits import (
-    ANY_LAYOUT,
     BOUNDED,
     DECISION,
     FLATTENED_BEFORE_13,
@@ -51,7 +51,7 @@ def _reduced(node: Node) -> Guess:
 
 
 def _reduction(names: str, *traits: Trait, **facts: Any) -> None:
-    shared = {"shape": _reduced, "cannot_fail": _has_elements, "routes": _reduced_routes}
+    shared = {"shape": _reduced, "cannot_fail": _has_elements, "routes": _reduced_routes, "layout": AXES}
     define(names, REDUCTION, ROUNDS_BY_LAYOUT, *traits, **shared, **facts)
 
 
@@ -60,7 +60,7 @@ _reduction("ReduceMax ReduceMin")
 _reduction("ReduceMean", KEEPS_DIMS)
 _reduction("ReduceProd", OVERFLOW_PRONE, on_dims=product)
 _reduction("ReduceSum", OVERFLOW_PRONE, on_dims=sum)
-define("ArgMax ArgMin", DECISION, FORGETS_ZERO_SIGN, shape=_reduced, routes=_reduced_routes)
+define("ArgMax ArgMin", DECISION, FORGETS_ZERO_SIGN, shape=_reduced, routes=_reduced_routes, layout=AXIS)
 
 
 def _its_axis(node: Node, rank: int) -> Iterable[int]:
@@ -80,7 +80,7 @@ def _running_axis(node: Node, rank: int) -> list[int] | None:
     return axes and [axes[0] % rank]
 
 
-@define("TopK", DECISION, routes=mixing(_its_axis))
+@define("TopK", DECISION, routes=mixing(_its_axis), layout=AXIS)
 def top_k(node: Node) -> list[Guess]:
     shape, axis = node.inputs[0].shape, axis_of(node)
     if shape is None or axis is None:
@@ -101,17 +101,30 @@ def _batch_statistics(node: Node, rank: int) -> Iterable[int]:
     return range(rank) if node.attr("training_mode") or any(node.outputs[1:]) else [1]
 
 
-_SOFTMAX_TRAITS = (FLATTENED_BEFORE_13, ANY_LAYOUT, ROUNDS_BY_LAYOUT)
-_SOFTMAX_FACTS = {"shape": same, "cannot_fail": _has_elements, "routes": mixing(_its_axis)}
+def _leaves_its_block(node: Node, perm: list[int]) -> bool:
+    """For an op that works on all axes from `axis` on, and whose weights have no others."""
+    count = len(perm) - node.attr("axis") % len(perm)
+    return leaves_the_last(count, perm) and all(v.rank is not None and v.rank <= count for v in node.inputs[1:] if v)
+
+
+_ONE_AXIS_FROM_13 = Layout(["axis"], fits=lambda node, perm: node.operator.since >= 13 or _leaves_its_block(node, perm))
+_SOFTMAX_TRAITS = (FLATTENED_BEFORE_13, ROUNDS_BY_LAYOUT)
+_SOFTMAX_FACTS = {"shape": same, "cannot_fail": _has_elements, "routes": mixing(_its_axis), "layout": _ONE_AXIS_FROM_13}
 define("Softmax", *_SOFTMAX_TRAITS, BOUNDED, FORGETS_ZERO_SIGN, **_SOFTMAX_FACTS)
 define("LogSoftmax", *_SOFTMAX_TRAITS, **_SOFTMAX_FACTS)
-define("Hardmax", FLATTENED_BEFORE_13, DECISION, shape=same, routes=mixing(_its_axis))
-define("CumSum", OVERFLOW_PRONE, shape=same, routes=mixing(_running_axis))
-define("CumProd", OVERFLOW_PRONE, routes=mixing(_running_axis))
-define("LpNormalization", shape=same, routes=mixing(_its_axis))
+define("Hardmax", FLATTENED_BEFORE_13, DECISION, shape=same, routes=mixing(_its_axis), layout=_ONE_AXIS_FROM_13)
+define("CumSum", OVERFLOW_PRONE, shape=same, routes=mixing(_running_axis), layout=AXIS)
+define("CumProd", OVERFLOW_PRONE, routes=mixing(_running_axis), layout=AXIS)
+define("LpNormalization", ROUNDS_BY_LAYOUT, shape=same, routes=mixing(_its_axis), layout=AXIS)
+define("MeanVarianceNormalization", ROUNDS_BY_LAYOUT, shape=same, layout=AXES)
 define("LRN", shape=same, routes=keeps_the_batch)
 
-_LAYER_FACTS = {"shape": same, "routes": layer_routes, "equal_dims": _last_dims}
+_LAYER_FACTS = {
+    "shape": same,
+    "routes": layer_routes,
+    "equal_dims": _last_dims,
+    "layout": Layout(fits=_leaves_its_block),
+}
 define("LayerNormalization", NORMALIZATION, BOUNDED, OPTIONAL_OUTPUTS, cannot_fail=_has_elements, **_LAYER_FACTS)
 define("RMSNormalization", NORMALIZATION, BOUNDED, **_LAYER_FACTS)
 define("GroupNormalization", NORMALIZATION, shape=same, routes=keeps_the_batch)

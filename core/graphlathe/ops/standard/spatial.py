@@ -7,6 +7,7 @@ import numpy as np
 from graphlathe.ir import Dim, Node, Shape
 from graphlathe.ir.dim import at_least, floordiv
 from graphlathe.ops.definition import Guess, define
+from graphlathe.ops.layouts import Layout
 from graphlathe.ops.parameters import normalize, vector
 from graphlathe.ops.routes import Routes, keeps_batch_and_channels, keeps_the_batch, mixing
 from graphlathe.ops.shapes import agree
@@ -17,6 +18,7 @@ from graphlathe.ops.traits import (
     KEEPS_DIMS,
     KEEPS_ELEMENTS,
     OPTIONAL_OUTPUTS,
+    ROUNDS_BY_LAYOUT,
     TAKES_WEIGHTS,
     UNRELIABLE_SIZES,
 )
@@ -150,8 +152,29 @@ def _resized_axes(node: Node, rank: int) -> list[int] | None:
     return [axis for axis in range(rank) if axis > 1 or before[axis] != after[axis]] if before and after else None
 
 
-@define("Resize", rounded_inputs=[1, 2], routes=mixing(_resized_axes))
-@define("Upsample", rounded_inputs=[1], routes=mixing(_resized_axes))
+def _comes_to_channels_first(node: Node, perm: list[int]) -> bool:
+    """Many runtimes only resize the axes after the first two."""
+    before, after = node.inputs[0].dims, node.output.dims
+    scales = node.attr("scales") or ((tensor := node.operand("scales").const) and tensor.array().tolist()) or ()
+    scaled = {
+        axis % len(perm) for axis, by in zip(node.attr("axes") or range(len(perm)), scales, strict=False) if by != 1
+    }
+    is_cropped = node.attr("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return (
+        len(perm) > 2
+        and not is_cropped
+        and all(before[axis] == after[axis] and axis not in scaled for axis in perm[:2])
+    )
+
+
+_RESIZE_FACTS = {
+    "routes": mixing(_resized_axes),
+    "layout": Layout(["axes"], ["scales", "sizes"], fits=_comes_to_channels_first),
+}
+
+
+@define("Resize", ROUNDS_BY_LAYOUT, rounded_inputs=[1, 2], **_RESIZE_FACTS)
+@define("Upsample", ROUNDS_BY_LAYOUT, rounded_inputs=[1], **_RESIZE_FACTS)
 def resize(node: Node) -> Guess:
     shape = node.inputs[0].shape
     if shape is None:

@@ -135,7 +135,12 @@ class BackendSession:
         return wall, processor
 
     def race(
-        self, other: "BackendSession", feeds: Sequence[Feed], seconds: float, least_rounds: int, by_processor: bool = False
+        self,
+        other: "BackendSession",
+        feeds: Sequence[Feed],
+        seconds: float,
+        least_rounds: int,
+        by_processor: bool = False,
     ) -> tuple[list[list[float]], float]:
         sessions, used = (self, other), []
         for session, feed in zip(sessions, feeds, strict=True):
