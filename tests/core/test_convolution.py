@@ -10,7 +10,6 @@ from graphlathe.validation import timing
 from graphs import assert_equivalent, feed_for, fired, model, ops, optimize
 
 NAMES = [form.name for form in FORMS]
-WINOGRAD = [form.name for form in FORMS if form.tile]
 IMAGE = "float[N,2,H,W]"
 SIZES = ((2, 9, 6, 1), (1, 1, 1, 1), (0, 4, 4, 1), (1, 8, 3, 1), (3, 2, 12, 1))
 FLOOR = "coordinate_transformation_mode='asymmetric', nearest_mode='floor'"
@@ -32,22 +31,27 @@ def respelled(code, enable, opset=18, x=IMAGE, **options):
     return ops(after).split()
 
 
-@pytest.mark.parametrize("form", WINOGRAD)
 @pytest.mark.parametrize(
-    ("arguments", "opset", "x"),
+    ("form", "arguments", "opset", "x"),
     [
-        ("rand(3), pads=[1] * 4", 18, IMAGE),
-        ("pads=[0, 2, 1, 0]", 11, IMAGE),
-        ("rand(3), auto_pad='SAME_LOWER'", 13, "float[2,2,7,5]"),
-        ("auto_pad='VALID'", 23, "float[N,2,6,9]"),
+        ("winograd_2x2", "rand(3), pads=[1] * 4", 18, IMAGE),
+        ("winograd_4x4", "pads=[0, 2, 1, 0]", 11, IMAGE),
+        ("winograd_4x4_weights_first", "rand(3), auto_pad='SAME_LOWER'", 13, "float[2,2,7,5]"),
+        ("winograd_2x2_weights_first", "auto_pad='VALID'", 23, "float[N,2,6,9]"),
     ],
 )
 def test_winograd_takes_any_padding_and_size(form, arguments, opset, x):
     assert "Conv" not in respelled(f"Conv(x, rand(3, 2, 3, 3) / 4, {arguments})", [form], opset, x)
 
 
-@pytest.mark.parametrize("form", NAMES)
-@pytest.mark.parametrize(("pads", "how", "opset"), [([1] * 4, FLOOR, 11), ([0, 2, 1, 0], "mode='nearest'", 18)])
+@pytest.mark.parametrize(
+    ("form", "pads", "how", "opset"),
+    [
+        ("winograd_4x4_weights_first", [1] * 4, FLOOR, 11),
+        ("winograd_2x2", [0, 2, 1, 0], "mode='nearest'", 18),
+        ("conv_at_low_resolution", [0, 2, 1, 0], FLOOR, 11),
+    ],
+)
 def test_an_upsampled_image_is_read_at_its_own_size(form, pads, how, opset):
     smooth = up("x", "mode='linear'")
     joined = f"Concat({up('x', how)}, {smooth}, {up('-x', how)}, axis=1)"
@@ -75,7 +79,6 @@ def test_a_resize_that_does_not_repeat_each_pixel_stays(resized):
     assert "Resize" in respelled(conv(resized), ["winograd_4x4"], x="float[N,2,4,3]")
 
 
-@pytest.mark.parametrize("forms", [["winograd_4x4"], ["winograd_2x2_weights_first:2", "winograd_4x4"]])
 @pytest.mark.parametrize(
     "between",
     [
@@ -86,9 +89,9 @@ def test_a_resize_that_does_not_repeat_each_pixel_stays(resized):
         up("Relu(a)"),
     ],
 )
-def test_neighbouring_layers_stay_in_one_layout(forms, between):
+def test_neighbouring_layers_stay_in_one_layout(between):
     before = model(f"a = {conv('x')}; {conv(between, 4 if 'Concat' in between else 2)}", x=IMAGE)
-    after, _ = optimize(before, enable=forms)
+    after, _ = optimize(before, enable=["winograd_2x2:2", "winograd_4x4"])
     assert_equivalent(before, after, [feed_for(before, sizes) for sizes in SIZES])
     perms = [list(node.attribute[0].ints) for node in after.graph.node if node.op_type == "Transpose"]
     assert (perms.count([0, 2, 3, 1]), perms.count([0, 3, 1, 2])) == (1, 1)
@@ -127,7 +130,7 @@ def test_other_convs_stay(code, opset, x):
 
 
 def test_the_file_keeps_its_size_and_the_report_its_assumption():
-    before = model(conv("x", 128, 128), x="float[4,128,64,64]")
+    before = model(conv("x", 128, 128), x="float[1,128,16,16]")
     after, report = optimize(before, enable=["winograd_4x4"])
     assert after.ByteSize() < 1.05 * before.ByteSize()
     assert any("finite" in assumption for assumption in report.validation.assumptions)

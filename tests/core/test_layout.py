@@ -11,7 +11,7 @@ from graphs import assert_equivalent, model, ops, optimize
 
 SHAPE = (2, 3, 4, 5)
 PERMS = list(itertools.permutations(range(4)))[1:]
-REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
+REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 LAST_STAYS = [perm for perm in PERMS if perm[-1] == 3]
 TO_NHWC = [(0, 2, 3, 1)]
 CASES = [

@@ -14,7 +14,7 @@ CASES = [
         x="float[1,3,4,4]",
     ),
     stays("conv_before_upsampling", POINTWISE(UP("linear"), 5, 5), "interpolating would take longer", x=IMAGE),
-    stays("conv_before_upsampling", f"Conv({UP('nearest')}, rand(2, 3, 3, 3))", "it is no 1×1 Conv", x=IMAGE),
+    stays("conv_before_upsampling", f"Conv({UP('nearest')}, rand(2, 3, 3, 3))", "it is no pointwise Conv", x=IMAGE),
     fires("activate_before_upsampling", f"Tanh({UP('nearest')})", "Tanh Resize", x=IMAGE),
     stays("activate_before_upsampling", f"Tanh({UP('linear')})", "it interpolates", x=IMAGE),
     fires("pool_before_conv", POOL(POINTWISE("x", 4, 4), "pads=[1] * 4"), "AveragePool Conv", x=IMAGE),

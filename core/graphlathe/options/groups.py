@@ -134,7 +134,10 @@ class RuleOptions(BaseOptions):
     )
     exact: bool = Field(default=False, description="Only rewrites that keep results bit for bit.")
     skip: RuleNames = Field(default=[], description="Pass, family or rule names to leave out.")
-    enable: RuleNames = Field(default=[], description="Opt-in pass, family or rule names to add.")
+    enable: RuleNames = Field(
+        default=[],
+        description="Opt-in pass, family or rule names to add. A form of Conv also takes layers: winograd_4x4:2-5.",
+    )
     keep: Names = Field(default=[], description="Values and functions that must survive under their names.")
     fold_limit: int = Field(
         default=1024, ge=0, description="A folded result of this many elements or more must not grow the model."

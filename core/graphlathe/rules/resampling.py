@@ -30,7 +30,7 @@ def conv_before_upsampling(node: Node, build: Builder) -> Value | None:
     """Conv(Resize(x)) = Resize(Conv(x)), for a 1×1 Conv and a nearest or linear upsampling"""
     if not (resize := upsampling_of(node.inputs[0])):
         return None
-    require(_is_pointwise(node) and len(resize.output.users) == 1, "it is no 1×1 Conv, or shares the large image")
+    require(_is_pointwise(node) and len(resize.output.users) == 1, "it is no pointwise Conv, or shares the large image")
     (channels, filters), mode = _channels(node), resize.attr("mode")
     require(mode == "nearest" or (mode == "linear" and filters <= channels), "interpolating would take longer")
     changes = {}

@@ -60,6 +60,7 @@ def show_report(report: Report, target: Path | str) -> None:
             " ".join([*(f"--enable {n}" for n in v.enable), *(f"--skip {n}" for n in v.skip)]) or "the defaults win"
             for v in chosen
         ],
+        "added error": [f"{v.error:.2g} (relative)" for v in chosen if v.error],
         "runtime": [runtime.note] if runtime and runtime.note else [],
         "mended": [f"{each.op} {each.node!r}: {each.reason}" for each in runtime.mended] if runtime else [],
         "dropped rule": validation.dropped_rules,

@@ -24,7 +24,7 @@ class Form(Entry):
 
 def _winograd(tile: int, *, weights_first: bool) -> Form:
     name = f"winograd_{tile}x{tile}"
-    equation = f"A 3×3 Conv = MatMuls on tiles, with {(tile + 2) ** 2} products in place of {9 * tile**2}"
+    equation = f"A 3x3 Conv = MatMuls on tiles, with {(tile + 2) ** 2} products in place of {9 * tile**2}"
     if weights_first:
         name, equation = f"{name}_weights_first", f"As {name}, with the weights as the left operand, for small images"
     assumes = "images are finite: Winograd convolution spreads an infinity or a NaN over its whole tile"

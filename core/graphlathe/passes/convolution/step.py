@@ -51,11 +51,11 @@ def give_forms(chosen: Mapping[Node, tuple[Layer, Form]], build: Builder) -> Non
             else:
                 results[node.output] = at_low_resolution(layer, build)
         elif node.op == "Shape" and (x := region.held.get(node.inputs[0])):
-            if sizes := [x.batch, x.channels, *x.sides][node.attr("start") : node.attr("end")]:
+            shape: list[Value | int] = [x.batch, x.channels, *x.sides]
+            if sizes := shape[node.attr("start") : node.attr("end")]:
                 results[node.output] = tables.vector(*sizes)
-        elif any(is_held := [image in region.held for image in _images_of(node)]):
-            if node.output in wanted or (all(is_held) and node.op not in ("Concat", "MaxPool")):
-                region.take(node)
+        elif region.should_take(node, wanted):
+            region.take(node)
         if node.outputs and node.output in region.held:
             results[node.output] = tables.as_image(region.held[node.output])  # swept away unless something reads it
     for old, new in results.items():
@@ -93,6 +93,11 @@ class _Region:
 
     def pixels(self, image: Value, channels: int = 0) -> Pixels:
         return self.held.get(image) or self.tables.of_image(image, channels or _channels(image))
+
+    def should_take(self, node: Node, wanted: set[Value]) -> bool:
+        """Always on the way to another layer, and else only where a table serves as well as an image."""
+        is_held = [image in self.held for image in _images_of(node)]
+        return any(is_held) and (node.output in wanted or (all(is_held) and node.op not in ("Concat", "MaxPool")))
 
     def take(self, node: Node) -> None:
         """Do to the tables what the node does to their images."""
