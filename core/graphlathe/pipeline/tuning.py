@@ -38,6 +38,8 @@ _CHANGES = (
 """Each wins on some models or CPUs, and loses on others."""
 _LEAST_GAIN = 1.01
 """A variant that wins only by noise costs nothing, and one that is passed over costs its gain."""
+_LEAST_GAIN_OF_FORMS = 1.03
+"""These do have a cost: more ops, and more memory for the weights."""
 _LEAST_GAINS_OF_A_LAYER = (1.05, 0.85)
 """By itself a layer pays for two changes of layout, which neighbours share. So those that nearly win get a race too."""
 
@@ -59,7 +61,7 @@ def fastest_variant(job: Job, plain: Result) -> tuple[Result, list[Variant]]:
         if is_new and not change.ops.isdisjoint(best.output.summary.op_types):
             search.try_out(plan, " ".join((*change.enable, *change.skip)))
     for plan in _plans_for_convs(job, search.best):
-        search.try_out(plan, "the forms of the Convs")
+        search.try_out(plan, "the forms of the Convs", _LEAST_GAIN_OF_FORMS)
     return search.finish()
 
 
@@ -69,7 +71,7 @@ class _Search:
         self.variants = [_variant(plain, 1.0)]
         self.chosen = self.variants[0]
 
-    def try_out(self, plan: Plan, label: str) -> None:
+    def try_out(self, plan: Plan, label: str, least_gain: float = _LEAST_GAIN) -> None:
         job, best, start = self.job, self.best, self.plain.draft.checkpoints["canonicalize"]
         if job.is_short_of_time():
             return
@@ -81,9 +83,9 @@ class _Search:
             if candidate.draft.fired == best.draft.fired and has_same_layers:
                 return
             runners, threads = (_runner(job, best), _runner(job, candidate)), plan.options.threads
-            speedup = timing.race(*runners, job.validator.typical_feed, threads, job.backend).speedup
+            speedup = timing.speedup(*runners, job.validator.typical_feed, threads, job.backend)
             self.variants.append(_variant(candidate, self.chosen.speedup * speedup))
-            if speedup > _LEAST_GAIN and (checked := fitted(job, attempt(job, plan, start), start)).is_right:
+            if speedup > least_gain and (checked := fitted(job, attempt(job, plan, start), start)).is_right:
                 self.best, self.chosen = checked, self.variants[-1]
                 if best is not self.plain:
                     best.discard()

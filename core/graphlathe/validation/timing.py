@@ -67,9 +67,19 @@ def race(before: Runner, after: Runner, feed: Feed, threads: int, backend: Backe
     return _race(sessions, feeds, threads, backend.name if backend else "onnxruntime")
 
 
-def quick_speedup(before: Any, after: Timed, feed: Feed, threads: int) -> float:
-    """From a few runs. Other work would spoil so few, so one thread is timed by the processor's clock."""
-    rounds, _ = before.race(after, [feed, feed], _QUICK_SECONDS, _QUICK_ROUNDS, threads == 1)
+def speedup(before: Runner, after: Runner, feed: Feed, threads: int, backend: Backend | None) -> float:
+    """For choosing between two models."""
+    sessions = [opened(runner.parts[0], threads, backend) for runner in (before, after)]
+    return _ratio(sessions, [before.adapted(feed), after.adapted(feed)], threads, _SECONDS, _LEAST_ROUNDS)
+
+
+def quick_speedup(before: Timed, after: Timed, feed: Feed, threads: int) -> float:
+    return _ratio([before, after], [feed, feed], threads, _QUICK_SECONDS, _QUICK_ROUNDS)
+
+
+def _ratio(sessions: Sequence[Any], feeds: Sequence[Feed], threads: int, seconds: float, least_rounds: int) -> float:
+    """One thread is timed by the processor's clock, which other work disturbs less."""
+    rounds, _ = sessions[0].race(sessions[1], feeds, seconds, least_rounds, threads == 1)
     return float(statistics.median(first / second for first, second in rounds))
 
 
