@@ -9,6 +9,7 @@ from typing import Self
 from graphlathe.analysis.infer import Inference
 from graphlathe.formats.archives import unpack
 from graphlathe.formats.reader import read_model
+from graphlathe.formats.sample_files import kind_of
 from graphlathe.formats.skeleton import Skeleton, scan, tensors_in
 from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import lay_out
@@ -31,6 +32,8 @@ class Original:
     def __init__(self, task: Task, scratch: Scratch) -> None:
         self.task, self.scratch = task, scratch
         unpacked, self.folder = unpack(task.source, scratch, task.limits)
+        self.home = self.folder
+        """Where the user's own model lies, with the files that describe it."""
         self.path = as_onnx_file(unpacked, scratch)
         skeleton = self._scan(scratch)
         check_node_count(skeleton, task.limits)
@@ -76,6 +79,7 @@ class Original:
         other = Original(replace(self.task, source=self.written(model)), self.scratch)
         other.task, other.summary, other.hints = self.task, self.summary, self.hints
         other.has_checksums, other.has_training_info = self.has_checksums, self.has_training_info
+        other.home = self.home
         if runs_alike:
             other._runs_as, other.notes = self, self.notes
         return other
@@ -83,6 +87,8 @@ class Original:
     def with_samples(self, paths: Sequence[Path]) -> Self:
         twin = copy(self)
         twin.task, twin._unspent = replace(self.task, samples=paths), None
+        if all(kind_of(path, self.task.label(path)) == "arrays" for path in paths):
+            twin.task = replace(twin.task, tokenizer=None, preprocessor_config=None)
         return twin
 
     def context_for(self, inference: Inference) -> Context:

@@ -1,7 +1,6 @@
 """What a result is held against, and how a result of any kind gets there."""
 
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
 from graphlathe.compress.float16.conversion import simulate_fp16
@@ -16,14 +15,14 @@ from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import lay_out
 from graphlathe.frontends.original import Original
 from graphlathe.frontends.prepare import Prepared, prepare
+from graphlathe.frontends.samples import read_samples
 from graphlathe.ir import Model, dtypes
 from graphlathe.options import Options
 from graphlathe.report import Validation
 from graphlathe.rewrite.context import Context
-from graphlathe.runtime import Background, Feed
+from graphlathe.runtime import Background
 from graphlathe.targets import target_named
 from graphlathe.transforms import TransformOptions
-from graphlathe.transforms.transform import AnyTransform
 from graphlathe.validation import samples
 from graphlathe.validation.runnable import Runnable
 from graphlathe.validation.runner import Runner
@@ -99,24 +98,15 @@ class Reference:
 
     def _new_validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
         limits = self.original.task.limits
-        feeds = self.samples_in(self.original, model, self.transforms, self.options)
+        feeds, self.notes_on_samples = read_samples(self.original, model, self.options, self.transforms)
+        if len(feeds) == 1 and self.options.precision == "int8":
+            feeds = samples.in_slices(*feeds[0], model)
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")
         validator = Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+        validator.notes += self.notes_on_samples
         self._recording = Background(validator.record)
         return validator
-
-    @staticmethod
-    def samples_in(
-        original: Original, model: Model, transforms: Sequence[AnyTransform], options: Options
-    ) -> list[tuple[str, Feed]]:
-        task = original.task
-        feeds = [
-            (task.label(path), feed)
-            for path in task.samples
-            for feed in samples.load_samples(path, task.label(path), model, task.limits, transforms)
-        ]
-        return samples.in_slices(*feeds[0], model) if len(feeds) == 1 and options.precision == "int8" else feeds
 
     def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:
         paths = [as_onnx_file(path, self.scratch) for path in paths]
