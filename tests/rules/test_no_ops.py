@@ -8,7 +8,7 @@ LSTM = "LSTM(x, rand(1, 8, 3), rand(1, 8, 2), None, None, {}, hidden_size=2)"
 SLICED_STATE = """h = Slice(ConstantOfShape(Concat([2], Shape(x, start=1, end=2), [3], axis=0)), [1], [2], [0])
     LSTM(x, rand(1, 12, 3), rand(1, 12, 3), None, None, h, h, hidden_size=3)"""
 
-ZERO_STATE = {"enable": "remove_zero_state"}
+ZERO_STATE = {"target": "onnxruntime", "skip": "onnxruntime"}
 CASES = [
     fires("remove_identity", "Relu(Identity(x))", "Relu"),
     fires("remove_identity", "Identity(Relu(x))", "Relu"),
@@ -127,9 +127,11 @@ CASES = [
         "remove_zero_state",
         SLICED_STATE,
         "LSTM",
-        options=ZERO_STATE,
         x="float[5,N,3]",
         feeds=[{"x": np.ones((5, 2, 3), "f")}],
+    ),
+    stays(
+        "remove_zero_state", LSTM.format("np.zeros((1, 2, 2), 'f')"), "need a state of a fixed size", x="float[4,2,3]"
     ),
 ]
 

@@ -23,6 +23,8 @@ class Target:
     """The domains whose ops rules may produce."""
     avoided: frozenset[str] = frozenset()
     """The op types that the result must not contain, in any form."""
+    needs_fixed_states = False
+    """Whether a recurrent layer must keep an initial state of zeros whose size is fixed."""
     largest_weight_pair = 254
     """The most that two neighbouring int8 weights of a product may add up to."""
 

@@ -174,11 +174,13 @@ def remove_zero_bias(node: Node, build: Builder) -> list[Value] | None:
     return list(build.remake(node, *node.inputs[:2], ABSENT))
 
 
-@rule(*RECURRENT, default=False)
+@rule(*RECURRENT)
 def remove_zero_state(node: Node, build: Builder) -> list[Value] | None:
-    """An initial state of zeros is the default. OpenCV 4 and MNN need it, so only some targets enable this"""
+    """An initial state of zeros is the default. One of a fixed size goes only for targets that gain from that"""
     zeros = [name for name in ("initial_h", "initial_c") if _is_neutral("Sub", uniform(node.operand(name)), 0)]
     require(zeros, "it has no initial state of zeros")
+    is_fixed = all(isinstance(dim, int) for dim in node.operand(zeros[0]).dims)
+    require(not (is_fixed and build.context.target.needs_fixed_states), "OpenCV 4 and MNN need a state of a fixed size")
     return list(build.remake(node, **dict.fromkeys(zeros)))
 
 

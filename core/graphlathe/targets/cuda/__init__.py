@@ -8,7 +8,8 @@ class Cuda(GpuProvider):
     title = "onnxruntime-gpu"
     opsets = range(7, 25)
     """It has no kernel for the Attention of opset 25."""
-    fusions, enables = OnnxRuntime.fusions, frozenset({"name_inner_dims", "remove_zero_state"})
+    fusions, enables = OnnxRuntime.fusions, frozenset({"name_inner_dims"})
+    needs_fixed_states = False
 
 
 TARGET = Cuda("cuda")

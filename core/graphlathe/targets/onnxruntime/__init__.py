@@ -7,7 +7,8 @@ from graphlathe.targets.portable import Portable
 
 class OnnxRuntime(Portable):
     title, is_the_reference = "onnxruntime", True
-    enables = frozenset({"fuse_lp_normalization", "name_inner_dims", "remove_zero_state", "spell_residual_dims_apart"})
+    enables = frozenset({"fuse_lp_normalization", "name_inner_dims", "spell_residual_dims_apart"})
+    needs_fixed_states = False
     domains = frozenset({"", MICROSOFT})
     fusions = (attention.rule + layers.rule).as_family("onnxruntime")
 
