@@ -207,6 +207,9 @@ class Precision(_Part):
     error: float | None = Field(description="The largest of `errors`, or null if unmeasured.")
     errors: list[OutputError] = []
     converted: int
+    activations: dict[str, int] = Field(
+        default={}, description="For int8: how many of those have `dynamic`, `static` and `float` activations."
+    )
     kept: list[KeptNode]
     layers: list[LayerError] = Field(default=[], description="For int8, where the budget called for a search.")
 

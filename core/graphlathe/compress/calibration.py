@@ -26,6 +26,8 @@ class Statistics:
     """The least and the most, with 0 between them. A value that was not finite has none."""
     rows: dict[str, list[Array]] = field(default_factory=dict)
     """Some rows along the last axis, for each feed."""
+    envelopes: dict[str, Array] = field(default_factory=dict)
+    """For a value with rows: the least and the most of each channel in all of its rows, as two rows."""
 
 
 class Calibration:
@@ -68,6 +70,7 @@ class Calibration:
                 found.ranges[name] = float(array.min(initial=low)), float(array.max(initial=high))
             if name in found.rows and array.size:
                 found.rows[name].append(_some_rows(array, -(-row_count // len(feeds)), random))
+                found.envelopes[name] = _envelope(array, found.envelopes.get(name))
         found.ranges = {name: span for name, span in found.ranges.items() if math.isfinite(span[1] - span[0])}
         return found
 
@@ -83,6 +86,12 @@ def peak_of(array: Array) -> float:
     """The largest size of a finite element."""
     largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
     return largest if np.isfinite(largest) else float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _envelope(array: Array, earlier: Array | None) -> Array:
+    rows = array.reshape(-1, array.shape[-1])
+    envelope = np.stack([rows.min(0), rows.max(0)])
+    return envelope if earlier is None else _envelope(np.concatenate([earlier, envelope]), None)
 
 
 def _some_rows(array: Array, count: int, random: np.random.Generator) -> Array:

@@ -15,16 +15,21 @@ from graphlathe.validation.budgets import Budget, Gauge, worst_error
 class Perturbation:
     """The model with an input that is added to each of some values."""
 
-    def __init__(self, calibration: Calibration, names: Sequence[str], feed: Feed) -> None:
+    def __init__(
+        self, calibration: Calibration, names: Sequence[str], feed: Feed, types: Mapping[str, int] | None = None
+    ) -> None:
+        """`types` has those of the values that are not float32."""
         [model], wanted, validator = calibration.runner.parts, set(names), calibration.validator
         # This is one step, so a state's error must count here.
         states = dict.fromkeys(calibration.runner.feedback.values(), Budget(None, validator.options.max_error))
         budgets = {**validator.lossy_judge({}).budgets, **states}
         proto = model.copy()
         for node in list(proto.graph.node):
-            if (name := node.output[0]) in wanted:
-                node.output[0] = f"{name} unperturbed"
-                proto.graph.node.append(helper.make_node("Add", [node.output[0], f"{name} perturbation"], [name]))
+            for index, name in [pair for pair in enumerate(node.output) if pair[1] in wanted]:
+                node.output[index], addend = f"{name} unperturbed", f"{name} perturbation"
+                if (dtype := (types or {}).get(name, TensorProto.FLOAT)) != TensorProto.FLOAT:
+                    proto.graph.node.append(helper.make_node("Cast", [addend], [addend := f"{addend} cast"], to=dtype))
+                proto.graph.node.append(helper.make_node("Add", [node.output[index], addend], [name]))
                 proto.graph.input.append(helper.make_tensor_value_info(f"{name} perturbation", TensorProto.FLOAT, None))
         self._feed = feed | {f"{name} perturbation": np.zeros((), np.float32) for name in names}
         self._open = partial(model.open, proto=proto, optimize=True)

@@ -30,6 +30,8 @@ def conflicts(asked: Mapping[str, Any]) -> Iterator[str]:
         yield "test_shapes makes one run of each set of shapes, so it cannot have runs"
     if "threads" in asked and not is_timed:
         yield "threads is for timing, so it needs measure or tune"
+    if "activations" in asked and precision != "int8":
+        yield "activations says how int8 computes, so it needs precision=int8"
     if "keep_precision" in asked and not precision:
         yield "keep_precision needs a precision"
     if precision == "int8" and "exact" in asked:

@@ -50,6 +50,11 @@ class PrecisionOptions(BaseOptions):
         default=None,
         description="Convert weights and arithmetic to this precision. Inputs and outputs keep their types.",
     )
+    activations: Literal["dynamic", "static", "float"] | None = Field(
+        default=None,
+        description="With int8: activations get their scales at run time, or from the samples, or stay in float so "
+        "that only the weights shrink. By default, whichever the target runs fastest.",
+    )
     keep_precision: Names = Field(
         default=[], description="Op types or node names, with * as a wildcard, that precision leaves as they are."
     )

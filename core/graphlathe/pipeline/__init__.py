@@ -37,8 +37,11 @@ def run(task: Task, progress: Progress = lambda stage: None) -> Report:
         precise = result
         if options.precision and not job.plan.recipe and result.is_right:
             from graphlathe.pipeline.compression import compressed
+            from graphlathe.pipeline.integers import in_int8
 
-            result = compressed(job, precise, options.precision)
+            result = (
+                in_int8(job, precise) if options.precision == "int8" else compressed(job, precise, options.precision)
+            )
         report = make_report(job, result, precise.draft)
         if result.is_right and (options.measure or options.tune):
             from graphlathe.pipeline.tuning import speed_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from graphlathe.compress import scheme_for
 from graphlathe.compress.calibration import Calibration
-from graphlathe.compress.scheme import Levels, Workbench
+from graphlathe.compress.scheme import Levels, Scheme, Workbench
 from graphlathe.compress.search import cheapest_levels
 from graphlathe.effects.lifting import lower
 from graphlathe.formats.writer import lay_out
@@ -15,12 +15,17 @@ from graphlathe.pipeline.bisection import past_faulty_rules
 from graphlathe.pipeline.draft import Draft
 from graphlathe.pipeline.fitting import fitted
 from graphlathe.pipeline.job import Job
+from graphlathe.targets.backend import Backend
 from graphlathe.validation.budgets import share_used
+from graphlathe.validation.elsewhere import run_elsewhere
+
+_BEYOND_ROUNDING = 4
+"""A runtime that uses this many times a budget has a fault, which `fitted` looks for."""
 
 
-def compressed(job: Job, precise: Result, precision: str) -> Result:
-    """`precise` is the right result of the same plan without a recipe."""
-    kind, plan = scheme_for(precision), precise.plan
+def compressed(job: Job, precise: Result, precision: str, kind: type[Scheme] | None = None) -> Result:
+    """`precise` is the right result of the same plan without a recipe. `kind` is a variant of the usual scheme."""
+    kind, plan = kind or scheme_for(precision), precise.plan
     start = precise.draft.checkpoints[kind.phase]
     if precise.validation.status != "passed" and kind.needs_runs:
         precise.fail(f"{precision} cannot be held to max_error: {precise.validation.reason}")
@@ -37,6 +42,8 @@ def compressed(job: Job, precise: Result, precision: str) -> Result:
             result = past_faulty_rules(job, replace(plan, recipe=scheme.recipe(levels)), start)
             used = share_used(result.validation.errors)
             shares[key] = used if result.is_right or used > 1 else math.inf
+            if shares[key] <= scheme.headroom and job.backend and plan.is_run:
+                shares[key] = _overrun_in_target(job, job.backend, result) or used
             if shares[key] <= scheme.headroom or not kept:
                 for earlier in kept.values():
                     earlier.discard()
@@ -54,6 +61,15 @@ def compressed(job: Job, precise: Result, precision: str) -> Result:
         return first
     result = kept.get(frozenset(levels.items()))
     return fitted(job, result or past_faulty_rules(job, replace(plan, recipe=scheme.recipe(levels)), start), start)
+
+
+def _overrun_in_target(job: Job, backend: Backend, result: Result) -> float | None:
+    """The share of the budgets that the target's runtime uses, if its own rounding takes the result over them."""
+    draft = result.draft
+    with job.stage("validate"):
+        runner = job.validator.runner(job.as_onnx_files(result.paths), draft.contract)
+        used = share_used(run_elsewhere(job.validator, runner, draft.contract, draft.model, backend).errors)
+    return used if 1 < used < _BEYOND_ROUNDING else None
 
 
 def _calibration(job: Job, start: Draft) -> Calibration:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol, Self
 
 from graphlathe.ir import Graph, Node, Operator, Value
+from graphlathe.rewrite.integers import Int8Support
 
 
 class Emits(Protocol):
@@ -25,6 +26,7 @@ class Target:
     """The op types that the result must not contain, in any form."""
     largest_weight_pair = 254
     """The most that two neighbouring int8 weights of a product may add up to."""
+    int8 = Int8Support()
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -1,16 +1,21 @@
 """Writing the integer encodings into the graph."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from graphlathe.compress.int8.layers import Encoding, layers_of
-from graphlathe.compress.rounding import activation_grid
+from graphlathe.compress.int8.forms import Forms, Span
+from graphlathe.compress.int8.fused import fused, is_whole
+from graphlathe.compress.int8.layers import Encoding
+from graphlathe.compress.int8.static import Marks
+from graphlathe.compress.int8.storage import as_type, dequantized, expanded, folded, looked_up
+from graphlathe.compress.int8.weights import Use, uses_of
 from graphlathe.contract import Contract, Loss
-from graphlathe.ir import Endpoint, Graph, Node, Value, dtypes
-from graphlathe.matching.arithmetic import as_clamp
+from graphlathe.ir import Array, Graph, Node, Value, dtypes
+from graphlathe.ir.graph import ABSENT
 from graphlathe.matching.coefficients import absorbed
 from graphlathe.matching.weights import Affine, wide
 from graphlathe.ops.traits import NORMALIZATION
@@ -20,135 +25,138 @@ from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
 
 QUANTIZE = "quantize"
-_PASS_INTEGERS_ON = ("MaxPool",)
-FOLLOWERS = ("Add", "AveragePool", "Concat", "GlobalAveragePool", "Mul", *_PASS_INTEGERS_ON)
-"""These run on integers too, where all their operands are quantized already."""
 
 
 @dataclass(frozen=True)
 class Quantization:
     """The recipe of int8."""
 
+    forms: Forms
     encodings: Mapping[int, Encoding]
-    """By the layer's place in `layers_of`."""
-    ranges: Mapping[str, tuple[float, float]]
+    """By the use's place in `uses_of`."""
+    spans: Mapping[int, Span]
+    """For the static ones among them: the range of what they quantize."""
+    ranges: Mapping[str, Span]
     """The least and the most that calibration saw of a value, by its name."""
     loss: Loss
     note: str
-    is_per_channel: bool
-    """Whether the result's opset has a scale for each channel of a Conv."""
+    hints: Sequence[str]
 
     def __call__(self, manager: PassManager, contract: Contract) -> None:
         contract.loss = self.loss
         contract.assumptions.append(self.note)
-        Pass(QUANTIZE, partial(_quantize, quantization=self))(manager)
+        contract.hints += self.hints
+        Pass(QUANTIZE, partial(_quantize, recipe=self))(manager)
 
 
-def _quantize(graph: Graph, context: Context, quantization: Quantization) -> None:
-    layers = layers_of(context.model)
-    encodings = {layers[index]: encoding for index, encoding in quantization.encodings.items()}
+def _quantize(graph: Graph, context: Context, recipe: Quantization) -> None:
+    uses, chosen = uses_of(context.model), defaultdict[Node, list[tuple[Use, int]]](list)
+    for index in recipe.encodings:
+        chosen[uses[index].node].append((uses[index], index))
     for inner in list(graph.with_bodies()):
         build = Builder(inner, context)
-        static = _Static(build, quantization)
+        marks = Marks(build, recipe.forms, recipe.ranges if inner is graph else {})
         for node in list(inner.nodes):
             build.position = node.position
-            if node in encodings and node.op != "Conv":
-                emit = _table if node.op == "Gather" else _product
-                build.replace(node.output, emit(node, encodings[node], build))
-            elif node in encodings or static.follows(node):
-                static.convert(node, encodings.get(node))
+            if node in chosen:
+                _convert(node, chosen[node], recipe, marks)
+            else:
+                marks.follow(node)
         build.sweep()
     tidy_bodies(context)
-    context.count(QUANTIZE, times=len(encodings))
+    context.count(QUANTIZE, times=len(chosen))
 
 
-def _table(node: Node, encoding: Encoding, build: Builder) -> Value:
-    rows = build.op("Cast", build.like(node, build.const(encoding.weight)), to=dtypes.FLOAT)
-    return build.op("Mul", rows, build.op("Gather", encoding.scales[:, None], node.inputs[1]))
+def _convert(node: Node, uses: list[tuple[Use, int]], recipe: Quantization, marks: Marks) -> None:
+    build, encodings = marks.build, {use.slot: recipe.encodings[index] for use, index in uses}
+    if is_whole(node, encodings):
+        for old, new in zip(node.outputs, fused(node, encodings, build), strict=True):
+            if old:
+                build.replace(old, new)
+        return
+    for use, index in sorted(uses, key=lambda pair: pair[0].slot):
+        encoding = encodings[use.slot]
+        if use.kind == "quantizer":
+            build.replace(node.output, build.const(folded(use)))
+        elif use.kind == "table" and encoding.is_aligned:
+            build.replace(node.output, looked_up(use, encoding, build))
+        elif use.kind == "conv" and encoding.activations == "static":
+            marks.convolve(node, encoding, recipe.spans[index])
+        elif use.kind == "product" and encoding.activations != "float":
+            result = _product(node, encoding, recipe.spans.get(index), marks)
+            build.replace(node.output, as_type(result, node.output.dtype, build))
+        else:
+            operands = list(node.inputs)
+            operands[use.slot] = expanded(use, encoding, build)
+            build.set_inputs(node, operands)
 
 
-def _product(node: Node, encoding: Encoding, build: Builder) -> Value:
-    """onnxruntime makes one DynamicQuantizeMatMul of the quantizer, the product, the Cast and the scales."""
-    x, peaks = _prepared(node.inputs[0], encoding, build), None
+def _product(node: Node, encoding: Encoding, span: Span | None, marks: Marks) -> Value:
+    """It is static if it has a `span`."""
+    build, alpha = marks.build, np.float32(node.attr("alpha") if node.op == "Gemm" else 1)
+    x, peaks = _prepared(as_type(node.inputs[0], dtypes.FLOAT, build), encoding, build), None
+    bias = _bias(node, None if encoding.offset is None else encoding.offset * alpha, build)
     if encoding.by_row:
         peaks = build.op("Max", build.op("ReduceMax", build.op("Abs", x), axes=[-1]), 1e-30)
         x = build.op("Div", x, peaks)
-    integers, scale, zero = build.multi("DynamicQuantizeLinear", 3, x)
-    sums = build.op("MatMulInteger", integers, build.const(encoding.weight), zero)
-    result = build.op("Mul", build.op("Cast", sums, to=dtypes.FLOAT), build.op("Mul", scale, encoding.scales))
+    weight, scales = build.const(encoding.weight), encoding.scales
+    if span is None:  # onnxruntime makes one DynamicQuantizeMatMul of the quantizer, the product and the scales
+        integers, scale, zero = build.multi("DynamicQuantizeLinear", 3, x)
+        sums = build.op("MatMulInteger", integers, _as_columns(weight, encoding, build), zero)
+        result = build.op("Mul", build.op("Cast", sums, to=dtypes.FLOAT), build.op("Mul", scale, scales * alpha))
+    else:
+        x = marks.round(x, marks.forms.grid(span))
+        weight = _as_columns(dequantized(weight, scales, encoding.axis, build), encoding, build)
+        # onnxruntime would make a Gemm of the two, and has no integer kernel for one with a float bias.
+        needs_gemm = marks.forms.support.needs_integer_results and x.rank == 2 and alpha == 1 and not peaks
+        is_vector = bias.const and bias.shape == scales.shape
+        if needs_gemm and is_vector and (marked := marks.integer_bias(wide(bias), x, scales)):
+            return build.op("Gemm", x, weight, marked)
+        result = build.op("MatMul", x, weight)
+        result = result if alpha == 1 else build.op("Mul", result, float(alpha))
     result = build.op("Mul", result, peaks) if peaks else result
-    bias = node.input(2) and (
-        node.inputs[2] if node.attr("beta") == 1 else build.op("Mul", node.inputs[2], node.attr("beta"))
-    )
-    if encoding.offset is not None:
-        adder = None if bias else node.output.only_user("Add")
-        constants = (
-            [value for value in adder.inputs if value.const and value.shape == encoding.offset.shape] if adder else []
-        )
-        if adder and constants:
-            build.set_inputs(adder, [node.output, build.const(constants[0].tensor.array() + encoding.offset)])
-        else:
-            bias = build.op("Add", bias, encoding.offset) if bias else build.const(encoding.offset)
     return build.op("Add", result, bias) if bias else result
+
+
+def _as_columns(weight: Value, encoding: Encoding, build: Builder) -> Value:
+    """A tied weight is stored as its table wants it, and the runtime transposes it as it loads."""
+    return weight if encoding.axis else build.op("Transpose", weight, perm=[1, 0])
+
+
+def _bias(node: Node, offset: Array | None, build: Builder) -> Value:
+    """What is left to add to the product, after an Add that follows it has taken the offset if it can."""
+    bias = as_type(node.input(2), dtypes.FLOAT, build)
+    bias = build.op("Mul", bias, node.attr("beta")) if bias and node.attr("beta") != 1 else bias
+    if offset is None:
+        return bias
+    if bias:
+        return build.const(bias.const.array() + offset) if bias.const else build.op("Add", bias, offset)
+    adder = node.output.only_user("Add")
+    for value in adder.inputs if adder and node.output.dtype == dtypes.FLOAT else ():
+        if adder and value.const and value.shape == offset.shape:
+            build.set_inputs(adder, [node.output, build.const(value.const.array() + offset)])
+            return ABSENT
+    return build.const(offset)
+
+
+def smooths_for_free(x: Value) -> bool:
+    """Whether the weights of a normalization, fused or spelled out, are likely to take a scale for each channel."""
+    if len(x.users) > 1 or x.dtype != dtypes.FLOAT or (node := x.producer) is None:
+        return False
+    if node.op in NORMALIZATION:
+        return True
+    others = [value for value in node.inputs if not value.const]
+    if node.op not in ("Add", "Mul") or len(others) != 1:
+        return False
+    return node.op == "Mul" or (others[0].made_by("Mul") is not None and smooths_for_free(others[0]))
 
 
 def _prepared(x: Value, encoding: Encoding, build: Builder) -> Value:
     if encoding.smoothing is None:
         return x
     shift = np.zeros(()) if encoding.centre is None else -encoding.centre.astype(np.float64) * encoding.smoothing
-    if x.made_by(*NORMALIZATION) and (free := absorbed(Affine(x, encoding.smoothing.astype(np.float64), shift), build)):
-        return free
+    if smooths_for_free(x):
+        affine = Affine(x, encoding.smoothing.astype(np.float64), shift)
+        if free := absorbed(affine, build, steps=2 if x.made_by("Add") else 1):
+            return free
     return build.op("Mul", x if encoding.centre is None else build.op("Sub", x, encoding.centre), encoding.smoothing)
-
-
-class _Static:
-    """Puts QuantizeLinear and DequantizeLinear around a Conv, and around what follows it."""
-
-    def __init__(self, build: Builder, quantization: Quantization) -> None:
-        self.build, self.ranges, self.is_per_channel = build, quantization.ranges, quantization.is_per_channel
-        self.rounded: dict[Value, Value] = {}
-        self.grids: dict[Value, tuple[float, int]] = {}
-        """For each result of a DequantizeLinear: its scale and its zero point."""
-
-    def follows(self, node: Node) -> bool:
-        is_known = node.op in FOLLOWERS and len(node.outputs) == 1 and activated(node).name in self.ranges
-        return is_known and all(value in self.grids or value in self.rounded for value in node.inputs)
-
-    def round(self, x: Value, grid: tuple[float, int] | None = None) -> Value:
-        if x not in self.grids and x not in self.rounded:
-            grid = grid or activation_grid(*self.ranges[x.name])
-            operands = np.array(grid[0], np.float32), np.array(grid[1], np.uint8)
-            self.rounded[x] = self.build.op(
-                "DequantizeLinear", self.build.op("QuantizeLinear", x, *operands), *operands
-            )
-            self.grids[self.rounded[x]] = grid
-        return self.rounded.get(x, x)
-
-    def convert(self, node: Node, encoding: Encoding | None) -> None:
-        build, result = self.build, activated(node)
-        operands = [self.round(value) for value in node.inputs[: 1 if encoding else None]]
-        if encoding:
-            axis = {"axis": 0} if self.is_per_channel else {}
-            scales = encoding.scales if axis else np.asarray(encoding.scales[0])
-            operands.append(
-                build.op(
-                    "DequantizeLinear", build.const(encoding.weight), scales, np.zeros_like(scales, np.int8), **axis
-                )
-            )
-            if node.input(2):
-                steps = np.asarray(scales * np.float32(self.grids[operands[0]][0]))
-                bias = np.rint(wide(node.inputs[2]) / steps).clip(-(2**30), 2**30).astype(np.int32)
-                operands.append(build.op("DequantizeLinear", bias, steps, **axis))
-        build.set_inputs(node, operands)
-        readers = list(result.users)
-        rounded = self.round(result, self.grids[operands[0]] if node.op in _PASS_INTEGERS_ON else None)
-        for reader in readers:
-            reader.set_inputs([rounded if value is result else value for value in reader.inputs])
-        if any(isinstance(reader, Endpoint) for reader in readers):
-            result.name = ""  # the output's name goes to the rounded value
-
-
-def activated(node: Node) -> Value:
-    """A node's result after the Relu or Clip that an integer kernel does by its range alone."""
-    clamp = node.output.only_user("Clip", "Relu")
-    return clamp.output if clamp and as_clamp(clamp) else node.output

@@ -5,21 +5,20 @@ they cost come first.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from graphlathe.compress.int8.emit import FOLLOWERS, Quantization, activated
-from graphlathe.compress.int8.encodings import local_error, plain_encoding, product_encodings, rounded_against
-from graphlathe.compress.int8.layers import (
-    FIRST_OPSET,
-    PER_CHANNEL_OPSET,
-    Encoding,
-    kind_of,
-    layers_of,
-    obstacle,
-    weight_of,
-)
+from graphlathe.compress.calibration import Statistics
+from graphlathe.compress.int8.emit import Quantization, smooths_for_free
+from graphlathe.compress.int8.encodings import Encoder
+from graphlathe.compress.int8.forms import forms_for
+from graphlathe.compress.int8.fused import has_fused_kernel, is_whole
+from graphlathe.compress.int8.layers import Encoding, Layer, layers_of
+from graphlathe.compress.int8.static import FOLLOWERS, activated
+from graphlathe.compress.int8.storage import is_foldable
+from graphlathe.compress.int8.weights import REAL_TYPES, SMALLEST_WEIGHT, Use, uses_of
 from graphlathe.compress.probing import Perturbation
 from graphlathe.compress.scheme import Levels, Scheme, Workbench, nothing_converted
 from graphlathe.contract import Loss
@@ -27,6 +26,7 @@ from graphlathe.errors import CannotConvert
 from graphlathe.ir import Node, dtypes
 from graphlathe.matching.selection import chosen_nodes
 from graphlathe.report import KeptNode, LayerError, Precision
+from graphlathe.rewrite.integers import Activations
 from graphlathe.runtime import RunFailed
 
 _CALIBRATION_ROWS = 256
@@ -34,149 +34,205 @@ _INTEGER_COST = 0.4
 """The time of an integer product, as a share of the float one's."""
 _PASS_COST = 12
 """One more pass over an element of the activations takes as long as this many float multiplications."""
-
-
-@dataclass
-class _Layer:
-    index: int
-    node: Node
-    encodings: list[Encoding] = field(default_factory=list)
-    """From the fastest to the finest."""
-    errors: list[float] = field(default_factory=list)
-    reason: str | None = None
-    """Why it stays in float whatever the budget."""
-    rows: float = 1
-    """How often a run uses its weight."""
-
-    def cost(self, level: int) -> float:
-        """The time at a level, in float multiplications. The level after the last encoding is float."""
-        weight = weight_of(self.node)
-        if level == len(self.encodings) or self.node.op == "Gather":  # a table is no faster, but smaller
-            return self.rows * weight.size * (level == len(self.encodings))
-        encoding, passes = self.encodings[level], 0.0
-        if self.node.op != "Conv":
-            inputs, outputs = encoding.weight.shape
-            passes = inputs * (3 * encoding.by_row + (encoding.smoothing is not None) + (encoding.centre is not None))
-            passes += outputs * encoding.by_row
-        return self.rows * (weight.size * _INTEGER_COST + passes * _PASS_COST)
+_WORST_ERROR = 1e3
+_NO_RANGES = "a Conv needs the ranges of its values, which takes two samples and a place outside any body"
 
 
 class Int8(Scheme):
     phase = "quantize"
+    is_fallback = False
 
     def __init__(self, bench: Workbench) -> None:
         self.bench, self.model, self.calibration = bench, bench.context.model, bench.calibration
-        if min(bench.opset, self.model.graph.opset) < FIRST_OPSET:
-            raise CannotConvert(f"precision=int8 needs opset {FIRST_OPSET} or later; add opset={PER_CHANNEL_OPSET}")
+        asked = bench.options.activations
+        self.forms = forms_for(bench, "float" if self.is_fallback else asked)
         self.calibration.refuse_nan("int8")
-        self.headroom, self.is_calibrated = self.calibration.headroom, self.calibration.has_samples
-        self.layers = [
-            _Layer(index, node, reason=self._obstacle(node)) for index, node in enumerate(layers_of(self.model))
-        ]
-        self.free = [layer for layer in self.layers if layer.reason is None]
-        self._calibrate()
+        self.headroom, self.uses = self.calibration.headroom, uses_of(self.model)
+        self.layers = layers_of(self.uses)
+        self._rows: dict[Use, float] = {}
+        """How often a run uses the weight there."""
+        self._is_named, self._graphs = chosen_nodes(bench.options.keep_precision), set(self.model.graph.with_bodies())
+        for layer in self.layers:
+            layer.activations = self._activations(layer)
+            layer.reason = self._obstacle(layer)
+        with np.errstate(all="ignore"):  # what overflows here shows as an error, and its layer stays in float
+            self._calibrate()
+        if not self.free:
+            raise nothing_converted("int8", self._summary({}).kept, self.model, "layer with a weight")
         if not self.converts_anything({}):
-            raise nothing_converted("int8", self._summary({}).kept, self.model, "layer with a float32 weight")
+            raise CannotConvert(
+                f"no layer of this model can have activations={asked}, such as {self.free[0].uses[0].node}; "
+                "leave that option out"
+            )
 
-    def _obstacle(self, node: Node) -> str | None:
-        if chosen_nodes(self.bench.options.keep_precision)(node):
+    @property
+    def free(self) -> list[Layer]:
+        return [layer for layer in self.layers if layer.reason is None]
+
+    def _is_watched(self, use: Use) -> bool:
+        return self.calibration.has_samples and use.graph is self.model.graph
+
+    def _activations(self, layer: Layer) -> Activations:
+        if layer.kind == "product":
+            return self.forms.products
+        if layer.kind == "conv":
+            is_static = all(use.node.op in self.forms.static_convs and self._is_watched(use) for use in layer.uses)
+            return "static" if is_static else "float"
+        target = self.bench.context.target
+        is_fused = layer.is_aligned and all(has_fused_kernel(use.node, target) for use in layer.uses)
+        return "dynamic" if is_fused and self.forms.products == "dynamic" else "float"
+
+    def _obstacle(self, layer: Layer) -> str | None:
+        """Why the layer stays as it is whatever the budget. A copy in int8 beside it would only add to the file."""
+        if reason := next(filter(None, map(self._own_obstacle, layer.uses)), None):
+            return reason
+        if layer.kind != "quantizer" and any(use.kind == "quantizer" for use in layer.uses):
+            return "its weight is read both with and without a QuantizeLinear"
+        if self.is_fallback and self.forms.support.has_doubtful_products and layer.kind == "product":
+            return "the target's runtime is slower with this weight in int8; activations=float stores it so anyway"
+        gains_anyway = layer.kind == "quantizer" or (layer.kind == "conv" and layer.activations == "static")
+        is_small = layer.tensor.size < SMALLEST_WEIGHT and not gains_anyway
+        if is_small and layer.kind == "conv" and layer.uses[0].node.op in self.forms.static_convs:
+            return _NO_RANGES
+        return "its weight is too small to gain from int8" if is_small else None
+
+    def _own_obstacle(self, use: Use) -> str | None:
+        if use.tensor.dtype not in REAL_TYPES:
+            return "its weight is quantized already"
+        if self._is_named(use.node):
             return "keep_precision names it"
-        if node.op == "Conv" and not (self.is_calibrated and node in self.model.graph.nodes):
-            return "a Conv needs the ranges of its values, which takes two samples and a place outside any body"
-        return obstacle(node)
+        if not use.source.const:
+            return "its weight is also an input"
+        if use.graph not in self._graphs or self.model.callee(use.node):
+            return "its layer is inside a function"
+        if use.kind == "quantizer":
+            return None if is_foldable(use.node) else "it is quantized in blocks, to another type or by computed scales"
+        return f"int8 has no form for this input of {use.node.operator.op_type}" if use.axis is None else None
 
     def _calibrate(self) -> None:
-        graph, context = self.model.graph, self.bench.context
-        visible = [layer.node for layer in self.free if self.is_calibrated and layer.node in graph.nodes]
-        sampled = {node.inputs[0].name for node in visible if kind_of(node) == "product"}
-        convs = [node for node in visible if node.op == "Conv"]
-        followers = [
-            node for node in graph.nodes if convs and node.op in FOLLOWERS and node.output.dtype == dtypes.FLOAT
-        ]
+        layers = self.free
+        watched = [u for each in layers if each.activations != "float" for u in each.computing if self._is_watched(u)]
+        convs = [use.node for use in watched if use.kind == "conv"]
+        nodes = self.model.graph.nodes if convs else ()
+        followers = [node for node in nodes if node.op in FOLLOWERS and node.output.dtype in dtypes.FLOATS]
         ranged = {node.inputs[0].name for node in convs} | {activated(node).name for node in (*convs, *followers)}
+        sampled = {use.data.name for use in watched if use.kind == "product"}
         statistics = self.calibration.collect(ranged, sampled, _CALIBRATION_ROWS)
-        self.ranges, rows = statistics.ranges, statistics.rows
-        for number, layer in enumerate(self.free, 1):
-            self.bench.progress(f"quantize layer {number} of {len(self.free)}")
-            node, seen = layer.node, rows.get(layer.node.inputs[0].name) if layer.node in visible else None
-            is_ranged = node.op != "Conv" or {node.inputs[0].name, activated(node).name} <= self.ranges.keys()
-            if not (
-                is_ranged
-                and np.isfinite(weight_of(node).array()).all()
-                and all(np.isfinite(x).all() for x in seen or ())
-            ):
-                layer.reason = "its weight or its values are not finite"
-            elif seen and kind_of(node) == "product":
-                encodings = product_encodings(node, np.concatenate(seen), context)
-                # The first sample is left out, or probing with it would not see what the weights cost.
-                layer.encodings = (
-                    rounded_against(np.concatenate(seen[1:]), node, encodings, context) if seen[1:] else encodings
-                )
-            else:
-                encoding = plain_encoding(
-                    node, context, has_one_scale=node.op == "Conv" and self.bench.opset < PER_CHANNEL_OPSET
-                )
-                layer.encodings = [replace(encoding, by_row=kind_of(node) == "product")]
-        self.free = [layer for layer in self.free if layer.reason is None]
+        self.encoder = Encoder(self.bench.context, self.forms, statistics.ranges, statistics.envelopes)
+        for number, layer in enumerate(layers, 1):
+            self.bench.progress(f"quantize layer {number} of {len(layers)}")
+            layer.encodings = self._encodings_of(layer, statistics)
+            layer.reason = None if layer.encodings else "its weight or its values are not finite"
+
+    def _encodings_of(self, layer: Layer, statistics: Statistics) -> list[Encoding]:
+        if not np.isfinite(layer.tensor.array().astype(np.float32, copy=False)).all():
+            return []
+        if layer.kind == "quantizer":  # its own scales hold
+            return [Encoding(layer.tensor, np.ones(1, np.float32), 0, "static")]
+        if layer.kind == "conv" and layer.activations == "static":
+            names = {value.name for use in layer.uses for value in (use.data, activated(use.node))}
+            return [self.encoder.plain(layer)] if names <= statistics.ranges.keys() else []
+        uses = layer.computing if layer.kind == "product" and layer.activations != "float" else []
+        seen = [statistics.rows.get(use.data.name, []) if self._is_watched(use) else [] for use in uses]
+        if not (seen and all(seen)):
+            return [self.encoder.plain(layer)]
+        first, later = [feeds[0] for feeds in seen], [rows for feeds in seen for rows in feeds[1:]]
+        if not np.isfinite(rows := np.concatenate(first + later).astype(np.float32)).all():
+            return []
+        encodings = self.encoder.for_product(layer, rows)
+        if not later or layer.is_looked_up:  # a table is best rounded to the nearest
+            return encodings
+        # The first sample is left out, or probing with it would not see what the weights cost.
+        return self.encoder.rounded_against(rows[sum(map(len, first)) :], layer, encodings)
 
     def _probe(self) -> None:
         """Measure what each encoding does to the outputs when it alone is in int8."""
-        visible = [layer for layer in self.free if layer.node in self.model.graph.nodes]
-        nodes, feed = [layer.node for layer in visible], self.calibration.feeds[0]
-        names = {value.name for node in nodes for value in (node.inputs[node.op == "Gather"], node.output)}
-        values = dict(self.calibration.values(names, [feed]))
-        model = Perturbation(self.calibration, [node.output.name for node in nodes], feed)
+        lossy = [layer for layer in self.free if layer.kind != "quantizer"]
+        visible = [layer for layer in lossy if all(use.graph is self.model.graph for use in layer.uses)]
+        uses, feed = [use for layer in visible for use in layer.uses], self.calibration.feeds[0]
+        types = {use.result.name: use.result.dtype for use in uses}
+        data = {use: use.data.name for use in uses if use.kind != "other" and not use.data.const}
+        values = dict(self.calibration.values({*types, *data.values()}, [feed]))
+        model = Perturbation(self.calibration, list(types), feed, types)
         for number, layer in enumerate(visible, 1):
             self.bench.progress(f"probe layer {number} of {len(visible)}")
-            node = layer.node
-            x, y = values[node.inputs[node.op == "Gather"].name], values[node.output.name]
-            layer.rows = 1 if node.op == "Gather" else y.size / len(layer.encodings[0].scales)
-            try:
-                errors = (local_error(node, encoding, x, y, self.ranges) for encoding in layer.encodings)
-                layer.errors = [min(model.effect({node.output.name: error}), 1e3) for error in errors]
-            except RunFailed:  # the error has flipped a decision
-                layer.errors = [1e3] * len(layer.encodings)
+            seen = {use: (values[data[use]] if use in data else None, values[use.result.name]) for use in layer.uses}
+            self._rows |= {use: y.size / len(layer.encodings[0].scales) for use, (_, y) in seen.items()}
+            for encoding in layer.encodings:
+                errors = {u.result.name: self.encoder.local_error(layer, u, encoding, *xy) for u, xy in seen.items()}
+                try:
+                    layer.errors.append(min(_WORST_ERROR, model.effect(errors)))
+                except RunFailed:  # the error has flipped a decision
+                    layer.errors.append(_WORST_ERROR)
         typical = float(np.median([layer.errors[-1] for layer in visible] or [1]))
         for layer in self.free:
-            layer.errors = layer.errors or [typical] * len(layer.encodings)
+            layer.errors = layer.errors or [typical if layer in lossy else 0.0] * len(layer.encodings)
+
+    def _cost(self, layer: Layer, level: int) -> float:
+        """The time at a level, in float multiplications. The level after the last encoding is float."""
+        size, is_float = layer.tensor.size, level == len(layer.encodings)
+        if layer.activations == "float":  # it is no faster, but smaller
+            return size * is_float
+        rows = sum(self._rows.get(use, 1) for use in layer.computing)
+        if is_float or layer.kind != "product":
+            return rows * size * (1 if is_float else _INTEGER_COST)
+        encoding = layer.encodings[level]
+        outputs = len(encoding.scales)
+        steps = (encoding.smoothing is not None) + (encoding.centre is not None)
+        steps *= not smooths_for_free(layer.computing[0].data)
+        passes = size / outputs * (3 * encoding.by_row + steps) + outputs * encoding.by_row
+        return rows * (size * _INTEGER_COST + passes * _PASS_COST)
 
     def refinements(self) -> list[tuple[int, int]]:
         """Layers and their next levels, those that remove the most squared error for their time first."""
-        self._probe()
+        with np.errstate(all="ignore"):
+            self._probe()
         steps = []
-        for layer in self.free:
+        for index, layer in enumerate(self.layers):
             level, errors, worth = 0, [*layer.errors, 0.0], math.inf
+            costs = [self._cost(layer, n) for n in range(len(errors))]
             while level < len(layer.encodings):
                 gains = {
-                    later: (errors[level] ** 2 - errors[later] ** 2) / max(layer.cost(later) - layer.cost(level), 1)
+                    later: (errors[level] ** 2 - errors[later] ** 2) / max(costs[later] - costs[level], 1)
                     for later in range(level + 1, len(errors))
                 }
                 level = max(gains, key=lambda later: (gains[later], later))
                 worth = min(worth, gains[level])
-                steps.append((-worth, layer.index, level))
+                steps.append((-worth, index, level))
         return [(index, level) for _, index, level in sorted(steps)]
 
-    def _encodings(self, levels: Levels) -> dict[int, Encoding]:
-        encodings = {
-            layer.index: layer.encodings[n]
-            for layer in self.free
-            if (n := levels.get(layer.index, 0)) < len(layer.encodings)
-        }
-        still_read = {weight_of(layer.node) for layer in self.layers if layer.index not in encodings}
-        for layer in self.free:
-            if layer.node.op == "Gather" and weight_of(layer.node) in still_read:
-                encodings.pop(layer.index, None)
-        return encodings
+    def _chosen(self, levels: Levels) -> dict[Layer, Encoding]:
+        places = ((layer, levels.get(index, 0)) for index, layer in enumerate(self.layers))
+        return {layer: layer.encodings[level] for layer, level in places if level < len(layer.encodings)}
 
     def converts_anything(self, levels: Levels) -> bool:
-        return bool(self._encodings(levels))
+        """If `activations` is given, only a layer that has them counts."""
+        found, asked = _activations_by_node(self._chosen(levels)).values(), self.bench.options.activations
+        return asked in found if asked in ("dynamic", "static") else bool(found)
 
     def recipe(self, levels: Levels) -> Quantization:
-        encodings = self._encodings(levels)
-        loss = Loss(self._summary(encodings), needs_budgets=True, held_out=self.calibration.held_out)
+        chosen, places = self._chosen(levels), {use: index for index, use in enumerate(self.uses)}
+        pairs = [(use, encoding) for layer, encoding in chosen.items() for use in layer.uses]
+        static = [(use, e) for use, e in pairs if e.activations == "static" and use.kind in ("conv", "product")]
         return Quantization(
-            encodings, self.ranges, loss, self.calibration.note("int8"), self.bench.opset >= PER_CHANNEL_OPSET
+            self.forms,
+            {places[use]: encoding for use, encoding in pairs},
+            {places[use]: self.encoder.span(use, encoding) for use, encoding in static},
+            self.encoder.ranges,
+            Loss(self._summary(chosen), needs_budgets=True, held_out=self.calibration.held_out),
+            self.calibration.note("int8"),
+            list(self._hints(chosen)),
         )
+
+    def _hints(self, chosen: Mapping[Layer, Encoding]) -> Iterator[str]:
+        if self.bench.options.activations == "float" or self.is_fallback:
+            return
+        nodes = [node for node, kind in _activations_by_node(chosen).items() if kind == "float" and node.op != "Gather"]
+        if counts := Counter(node.operator.op_type for node in nodes):
+            listed = ", ".join(f"{count} {op}" for op, count in counts.most_common())
+            lacks_ranges = not self.calibration.has_samples and counts.keys() & set(self.forms.static_convs)
+            advice = "; with two samples or more, Convs compute in int8 too" if lacks_ranges else ""
+            yield f"only the weights are in int8 for {listed}, which saves size but no time{advice}"
 
     def refusal(self, least_share: float, first_reason: str | None) -> str:
         options = self.bench.options
@@ -184,21 +240,49 @@ class Int8(Scheme):
         least = f"the least error was {least_share:.3g} times that" if least_share < math.inf else first_reason
         return f"no layer can be in int8 within {budget}; {least}"
 
-    def _summary(self, encodings: dict[int, Encoding]) -> Precision:
-        kept, layers = [], []
+    def _summary(self, chosen: Mapping[Layer, Encoding]) -> Precision:
+        kept: dict[Node, str] = {}
+        measured = []
         for layer in self.layers:
-            encoding = encodings.get(layer.index)
+            encoding = chosen.get(layer)
             if layer.errors:
-                effect = layer.errors[next((n for n, each in enumerate(layer.encodings) if each is encoding), -1)]
-                layers.append(LayerError(node=layer.node.label, error=effect, form=str(encoding or "float")))
+                error = layer.errors[next((n for n, each in enumerate(layer.encodings) if each is encoding), -1)]
+                form = str(encoding or "float")
+                measured += [LayerError(node=use.node.label, error=error, form=form) for use in layer.uses]
             if encoding is None:
-                cost = (
-                    f"it alone would cost an error of {layer.errors[-1]:.2g}"
-                    if layer.errors
-                    else "a float layer shares its weight"
-                )
-                kept.append(KeptNode(node=layer.node.label, reason=layer.reason or cost))
-        return Precision(error=None, converted=len(encodings), kept=kept, layers=layers)
+                kept |= {use.node: self._why_kept(layer, use) for use in layer.uses}
+        converted = _activations_by_node(chosen)
+        return Precision(
+            error=None,
+            converted=len(converted),
+            activations=dict(Counter(converted.values())),
+            kept=[KeptNode(node=node.label, reason=reason) for node, reason in kept.items()],
+            layers=measured,
+        )
+
+    def _why_kept(self, layer: Layer, use: Use) -> str:
+        if layer.reason is None:
+            return f"it alone would cost an error of {layer.errors[-1]:.2g}"
+        cause = next((other for other in layer.uses if self._own_obstacle(other)), None)
+        shared = f"it shares its weight with {cause.node.label!r}, which stays in float" if cause else layer.reason
+        return self._own_obstacle(use) or shared
+
+
+class WeightsOnly(Int8):
+    """For a runtime that has turned out to fail at integer ops, or to be slow at them."""
+
+    is_fallback = True
+
+
+def _activations_by_node(chosen: Mapping[Layer, Encoding]) -> dict[Node, Activations]:
+    by_slot: dict[Node, dict[int, Encoding]] = {}
+    found: dict[Node, Activations] = {}
+    for layer, encoding in chosen.items():
+        for use in layer.uses:
+            by_slot.setdefault(use.node, {})[use.slot] = encoding
+            is_own = use.kind in ("conv", "product", "quantizer") and encoding.activations != "float"
+            found[use.node] = encoding.activations if is_own else found.get(use.node, "float")
+    return {node: "dynamic" if is_whole(node, by_slot[node]) else kind for node, kind in found.items()}
 
 
 SCHEME = Int8

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from graphlathe.ir import Node
+from graphlathe.rewrite.integers import WEIGHTS_ONLY
 from graphlathe.targets.backend import python_host
 from graphlathe.targets.listed import Listed
 from graphlathe.targets.quirks import for_recurrent_layers, has_a_vector_operand, has_sequence_lengths
@@ -18,6 +19,7 @@ def _is_part_of_a_gelu(node: Node) -> str | None:
 
 class Mnn(Listed):
     title = "MNN"
+    int8 = WEIGHTS_ONLY
     quirks = for_recurrent_layers(has_sequence_lengths, _lacks_its_first_state) | {
         "Erf": [_is_part_of_a_gelu],
         "MatMul": [has_a_vector_operand],

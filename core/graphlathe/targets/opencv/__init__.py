@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from graphlathe.rewrite.integers import Int8Support
 from graphlathe.targets.backend import python_host
 from graphlathe.targets.listed import Listed
 from graphlathe.targets.quirks import for_recurrent_layers, has_a_vector_operand, has_sequence_lengths, is_in_float16
@@ -9,6 +10,7 @@ from graphlathe.targets.quirks import for_recurrent_layers, has_a_vector_operand
 
 class OpenCv(Listed):
     title = "OpenCV"
+    int8 = Int8Support(("dynamic",), has_fast_convs=False, needs_integer_results=False, has_doubtful_products=True)
     quirks = for_recurrent_layers(has_sequence_lengths) | {
         "LayerNormalization": [is_in_float16],
         "MatMul": [has_a_vector_operand],

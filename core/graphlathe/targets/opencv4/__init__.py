@@ -1,6 +1,7 @@
 """The dnn module of OpenCV 4. It knows only floats, and fixes every shape as it loads a model."""
 
 from graphlathe.ir import Node, dtypes
+from graphlathe.rewrite.integers import WEIGHTS_ONLY
 from graphlathe.targets.opencv import OpenCv
 
 
@@ -10,6 +11,7 @@ def _reads_a_boolean_constant(node: Node) -> str | None:
 
 
 class OpenCv4(OpenCv):
+    int8 = WEIGHTS_ONLY
     opsets = range(7, 13)
     """From 13 on, Unsqueeze and others take as inputs what it can only read from attributes."""
     needs_static_shapes = True

@@ -1,6 +1,7 @@
 """NVIDIA's TensorRT, through its own ONNX parser."""
 
 from graphlathe.ir import Operator, Value, dtypes
+from graphlathe.rewrite.integers import Int8Support
 from graphlathe.rewrite.target import Emits
 from graphlathe.targets.gpu import Gpu
 from graphlathe.targets.tensorrt.quirks import QUIRKS
@@ -8,6 +9,15 @@ from graphlathe.targets.tensorrt.quirks import QUIRKS
 
 class TensorRt(Gpu):
     title = "TensorRT"
+    int8 = Int8Support(
+        ("static",),
+        has_fast_transposed_convs=True,
+        lacks=("dynamic",),
+        grid="signed",
+        needs_integer_results=False,
+        needs_dequantizer=True,
+        gathers_integers=False,
+    )
     opsets = range(9, 25)
     quirks = QUIRKS
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from graphlathe.rewrite.integers import WEIGHTS_ONLY
 from graphlathe.targets.backend import python_host
 from graphlathe.targets.listed import Listed
 from graphlathe.targets.quirks import for_recurrent_layers, has_sequence_lengths
@@ -9,6 +10,7 @@ from graphlathe.targets.quirks import for_recurrent_layers, has_sequence_lengths
 
 class Tract(Listed):
     title = "tract"
+    int8 = WEIGHTS_ONLY
     has_threads = False
     quirks = for_recurrent_layers(has_sequence_lengths)
     how_to_install = "install Graphlathe with its extra tract"

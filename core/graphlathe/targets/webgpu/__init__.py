@@ -1,6 +1,9 @@
 """The WebGPU backend of onnxruntime-web."""
 
+from dataclasses import replace
+
 from graphlathe.ir import Node
+from graphlathe.rewrite.integers import WEIGHTS_ONLY
 from graphlathe.targets.conditions import Conditions
 from graphlathe.targets.gpu import GpuProvider
 from graphlathe.targets.listed import Quirk
@@ -47,6 +50,7 @@ _QUIRKS: dict[str, list[Quirk]] = {
 
 class WebGpu(GpuProvider):
     title = "WebGPU"
+    int8 = replace(WEIGHTS_ONLY, lacks=("dynamic", "static"))
     opsets = range(7, 22)
     """Opset 22 has new versions of Conv and the pools, for which it has no kernels."""
     quirks = _QUIRKS
