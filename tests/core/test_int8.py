@@ -1,46 +1,13 @@
 """int8 within an error budget."""
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 
 import graphlathe
 from graphlathe.compress.rounding import compensated, quantize_rows
-from graphs import model, ops, optimize, parse, session
+from graphs import model, ops, parse
+from integers import CNN, IMAGE, MLP, ROWS, error, kernels, samples, to_int8
 from loops import branch
-
-MLP = "Tanh(Tanh(x @ (rand(64, 64) / 8) + rand(64)) @ (rand(64, 64) / 8)) @ (rand(64, 64) / 8)"
-CNN = """
-    conv = lambda v: Conv(v, rand(16, 16, 3, 3) / 12, rand(16) / 4, pads=[1] * 4)
-    h = Relu(conv(x))
-    GlobalAveragePool(Relu(conv(MaxPool(h + conv(h), kernel_shape=[2, 2]))))
-"""
-ROWS, IMAGE = "float[N,64]", "float[N,16,8,8]"
-
-
-def samples(*shape, count=6, seed=0):
-    random = np.random.default_rng(seed)
-    return [{"x": random.standard_normal(shape, np.float32)} for _ in range(count)]
-
-
-def to_int8(proto, **options):
-    return optimize(proto, precision="int8", validation="auto", **options)
-
-
-def error(before, after, feeds):
-    runner = onnxruntime.InferenceSession(after.SerializeToString())
-    want, got = (np.concatenate([each.run(None, f)[0] for f in feeds]) for each in (session(before), runner))
-    return np.linalg.norm(got - want) / np.linalg.norm(want)
-
-
-def kernels(proto, folder):
-    """The ops that onnxruntime makes of a model."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(folder / "kernels.onnx")
-    onnxruntime.InferenceSession(proto.SerializeToString(), options)
-    return ops(onnx.load(folder / "kernels.onnx")).split()
 
 
 def test_products_become_integer_kernels_in_standard_ops(tmp_path):
@@ -95,9 +62,10 @@ def test_a_budget_that_nothing_meets_is_refused():
         to_int8(model(MLP, x=ROWS), samples=samples(16, 64), max_error=1e-4)
 
 
-def test_without_samples_convs_stay_and_the_report_says_what_the_error_is_worth():
-    _, report = to_int8(model("Flatten(Conv(x, rand(2, 16, 3, 3))) @ rand(72, 64)", x=IMAGE))
-    assert (report.precision.converted, len(report.precision.kept)) == (1, 1)
+def test_without_samples_convs_only_shrink_and_the_report_says_what_the_error_is_worth():
+    _, report = to_int8(model("Flatten(Conv(x, rand(8, 16, 3, 3))) @ rand(288, 64)", x=IMAGE))
+    assert report.precision.activations == {"float": 1, "dynamic": 1}
+    assert any("with two samples or more" in hint for hint in report.hints)
     assert any("tells little" in note for note in report.validation.assumptions)
 
 

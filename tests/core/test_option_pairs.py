@@ -144,6 +144,12 @@ SETTINGS = [
     Setting("precision", "fp16", lambda r: (TensorProto.FLOAT16, 2) in r.weight_types, label="fp16"),
     Setting("precision", "fp32", lambda r: (TensorProto.FLOAT16, 1) not in r.weight_types, label="fp32"),
     Setting("precision", "int8", lambda r: (TensorProto.INT8, 2) in r.weight_types, label="int8"),
+    Setting(
+        "activations",
+        "float",
+        lambda r: r.precision and r.precision.activations.keys() == {"float"},
+        {"precision": "int8"},
+    ),
     Setting("max_error", 0.3, lambda r: any(error.budget == 0.3 for error in r.errors)),
     Setting("metric", ["y:cosine:0.1"], lambda r: any(error.metric == "cosine" for error in r.errors)),
     Setting("keep_precision", ["spared*"], lambda r: "keep_precision" in str(r.precision), {"precision": "fp16"}),

@@ -99,7 +99,7 @@ WITH_DEFAULT = parse("(float[N,64] x, float[64,64] w) => (float[N,64] y) { y = M
     [
         (LAYER, {"samples": [np.ones((2, 64)), np.float32([[1] * 64, [np.nan] * 64])]}, "'sample 2' has a NaN in 'x'"),
         (parse(FUNCTION, w=WEIGHT), {"functions": "keep"}, "use functions=inline"),
-        (EXAMPLES / "gate.onnxtxt", {}, "no layer with a float32 weight"),
+        (EXAMPLES / "gate.onnxtxt", {}, "no layer with a weight"),
         (WITH_DEFAULT, {}, "add freeze_initializers"),
         (LAYER, {"keep_precision": "MatMul"}, "'y': keep_precision names it"),
         (LAYER, {"keep_precision": "MatMul", "precision": "fp16"}, "'y': keep_precision names it"),

@@ -167,6 +167,7 @@ DRAWS = {
     "state": (None, _state),
     "effects": (None, _effects),
     "precision": (None, _precision),
+    "activations": (0.3, _one_of("float")),
     "keep_precision": (0.15, lambda draw: draw.some(_ops(draw), 1)),
     "exact": (0.15, lambda draw: draw.options.get("precision") != "int8"),
     "target": (0.1, lambda draw: None if "exact" in draw.options else "onnxruntime"),

@@ -17,7 +17,7 @@ from graphs import session
 
 _CHECKS = {}
 _FOR_VALIDATION = ("max_error", "metric", "rtol", "atol", "runs", "seed", "test_shapes")
-_FOR_PRECISION = ("precision", "keep_precision", *_FOR_VALIDATION)
+_FOR_PRECISION = ("precision", "activations", "keep_precision", *_FOR_VALIDATION)
 _SMALLEST_LAYER = 1024
 _NEW_MEANINGS = {
     "Dropout": [12],
