@@ -13,7 +13,7 @@ from integers import CNN, IMAGE, MLP, ROWS, error, kernels, samples, to_int8
 from loops import branch
 
 WEIGHT = np.random.default_rng(0).standard_normal((64, 64), np.float32) / 8
-TIED = "t = rand(256, 64); Tanh(Gather(t, x)) @ {}"
+TIED = "t = rand(256, 64); Softmax(Gather(t, x)) @ {}"
 LSTM = "LSTM(x, rand(2, 128, 64) / 8, rand(2, 128, 32) / 8, hidden_size=32, direction='bidirectional', n=2)[1]"
 ATTENTION = "MS_Attention(x, rand(64, 192) / 8, rand(192), num_heads=4)"
 UPSAMPLE = "ConvTranspose(Relu(x), rand(16, 24, 2, 2) / 4, rand(24), strides=[2, 2])"
@@ -111,7 +111,8 @@ def test_every_layer_that_stays_is_listed_with_its_reason():
 
 @pytest.mark.parametrize("opset", [12, 18])
 def test_static_products_become_integer_kernels(opset, tmp_path):
-    after, report = converted(model(MLP, opset, x=ROWS), activations="static", samples=samples(64, 64), max_error=0.3)
+    wide = [{"x": feed["x"] * 2} for feed in samples(64, 64)]
+    after, report = converted(model(MLP, opset, x=ROWS), activations="static", samples=wide, max_error=0.3)
     assert (report.precision.activations, "Dynamic" in ops(after)) == ({"static": 3}, False)
     assert not {"MatMul", "Gemm", "FusedGemm"} & set(kernels(after, tmp_path))
 

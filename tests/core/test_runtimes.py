@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import graphlathe
+from graphlathe.rewrite.integers import Int8Support
 from graphlathe.targets import target_named
 from graphs import assert_equivalent, model, ops, optimize, parse
+from integers import MLP, ROWS, samples
 from loops import branch
 
 CNN = "Softmax(Flatten(GlobalAveragePool(Relu(Conv(x, rand(4, 3, 3, 3), kernel_shape=[3, 3])))) @ rand(4, 5))"
@@ -149,3 +151,42 @@ def test_models_run_and_are_timed_in_real_runtimes(installed, monkeypatch):
         name: np.random.default_rng(1).standard_normal((1, 16, size), "f") for name, size in (("w", 3), ("r", 4))
     }
     assert fit(parse(text, **weights), installed, samples=feed)[1].runtime.status == "passed"
+
+
+@pytest.fixture
+def to_int8_in(flawed, monkeypatch):
+    """The flawed runtime is taken to have onnxruntime's integer kernels."""
+    monkeypatch.setattr("graphlathe.validation.timing._SECONDS", 0)
+
+    def convert(fault, support=None, **options):
+        flawed(fault)
+        monkeypatch.setattr(type(target_named("tract")), "int8", support or Int8Support())
+        return fit(model(MLP, x=ROWS), precision="int8", samples=samples(16, 64), **options)
+
+    return convert
+
+
+def test_integer_ops_that_a_runtime_lacks_give_way_to_weights_alone(to_int8_in):
+    after, report = to_int8_in("assert node.op_type != 'MatMulInteger', 'no'")
+    assert (report.runtime.status, report.precision.activations) == ("passed", {"float": 3})
+    assert "Quantize" not in ops(after)
+    assert "activations stay in float, since tract does not take its MatMulInteger" in report.hints
+
+
+def test_the_budget_of_int8_holds_in_the_runtime_too(to_int8_in):
+    """Each integer product comes out 3% too large there."""
+    fault = (
+        "[t.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(t) * np.float32(1.03), t.name)) "
+        "for t in proto.graph.initializer if node.op_type == 'Mul' and t.name in node.input and t.dims]"
+    )
+    _, report = to_int8_in(fault)
+    assert (report.runtime.status, bool(report.precision.kept)) == ("passed", True)
+    assert report.precision.activations.keys() == {"dynamic"}
+
+
+def test_a_slower_int8_result_gets_a_hint(to_int8_in, monkeypatch):
+    """The times are given, since no test may depend on the machine's."""
+    monkeypatch.setattr("graphlathe.targets.backend.BackendSession.race", lambda *_: ([[0.001, 0.002]] * 9, 0))
+    _, report = to_int8_in("pass", Int8Support(has_doubtful_products=True))
+    assert report.precision.activations == {"dynamic": 3}  # nothing else in this model can be converted
+    assert any(hint.endswith("slower than the model in float: 2 ms against 1 ms") for hint in report.hints)

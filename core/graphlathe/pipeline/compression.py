@@ -67,7 +67,7 @@ def _overrun_in_target(job: Job, backend: Backend, result: Result) -> float | No
     """The share of the budgets that the target's runtime uses, if its own rounding takes the result over them."""
     draft = result.draft
     with job.stage("validate"):
-        runner = job.validator.runner(job.as_onnx_files(result.paths), draft.contract)
+        runner = job.sure_reference.runner(result.paths, draft.contract)
         used = share_used(run_elsewhere(job.validator, runner, draft.contract, draft.model, backend).errors)
     return used if 1 < used < _BEYOND_ROUNDING else None
 

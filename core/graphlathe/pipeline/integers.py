@@ -61,7 +61,7 @@ def _speed(job: Job, precise: Result, result: Result) -> Speed | None:
     if not result.is_right or job.is_short_of_time():
         return None
     job.stage.progress("time int8 against float")
-    before, after = (job.validator.runner(job.as_onnx_files(r.paths), r.draft.contract) for r in (precise, result))
+    before, after = (job.sure_reference.runner(r.paths, r.draft.contract) for r in (precise, result))
     with job.stage("validate"), suppress(RunFailed):
         if len(after.parts) == 1:
             return timing.race(before, after, job.validator.typical_feed, result.plan.options.threads, job.backend)
