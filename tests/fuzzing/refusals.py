@@ -183,12 +183,16 @@ def _has_no_layer(case):
     weights = {
         t.name: t.dims for t in tensors if t.data_type == TensorProto.FLOAT and math.prod(t.dims) >= _SMALLEST_LAYER
     }
-    kept = {name for node in graph.node if not _may_change(case, node) for name in node.input}
+    others = (
+        n for n in graph.node if not _may_change(case, n) or n.op_type not in ("Conv", "Gather", "Gemm", "MatMul")
+    )
+    for name in {name for node in others for name in node.input} | {info.name for info in graph.output}:
+        weights.pop(name, None)  # it would be stored twice
 
     def is_layer(node):
         attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         if node.op_type == "Gather":
-            return len(weights.get(node.input[0], ())) == 2 and not attributes.get("axis") and node.input[0] not in kept
+            return len(weights.get(node.input[0], ())) == 2 and not attributes.get("axis")
         is_product = node.op_type in ("MatMul", "Gemm") and len(weights.get(node.input[1], ())) == 2
         is_conv = node.op_type == "Conv" and node.input[1] in weights and len(node.input) == 2 and len(case.samples) > 1
         return (is_product and not attributes.get("transA")) or is_conv

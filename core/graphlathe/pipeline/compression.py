@@ -42,7 +42,7 @@ def compressed(job: Job, precise: Result, precision: str, kind: type[Scheme] | N
             result = past_faulty_rules(job, replace(plan, recipe=scheme.recipe(levels)), start)
             used = share_used(result.validation.errors)
             shares[key] = used if result.is_right or used > 1 else math.inf
-            if shares[key] <= scheme.headroom and job.backend and plan.is_run:
+            if shares[key] <= scheme.headroom and kind.needs_runs and job.backend and plan.is_run:
                 shares[key] = _overrun_in_target(job, job.backend, result) or used
             if shares[key] <= scheme.headroom or not kept:
                 for earlier in kept.values():

@@ -91,7 +91,8 @@ class Int8(Scheme):
         if self.is_fallback and self.forms.support.has_doubtful_products and layer.kind == "product":
             return "the target's runtime is slower with this weight in int8; activations=float stores it so anyway"
         gains_anyway = layer.kind == "quantizer" or (layer.kind == "conv" and layer.activations == "static")
-        is_small = layer.tensor.size < SMALLEST_WEIGHT and not gains_anyway
+        scales = layer.tensor.shape[layer.uses[0].source_axis]
+        is_small = layer.tensor.size < max(SMALLEST_WEIGHT, 2 * scales) and not gains_anyway
         if is_small and layer.kind == "conv" and layer.uses[0].node.op in self.forms.static_convs:
             return _NO_RANGES
         return "its weight is too small to gain from int8" if is_small else None

@@ -57,13 +57,13 @@ class Marks:
         if node.op not in FOLLOWERS or len(node.outputs) > 1:
             return
         is_fused = not self.forms.support.needs_integer_results
+        has_kernel = not is_fused or node.op in _PASS_INTEGERS_ON
         if is_fused and node.op == "Add" and any(value.made_by("Conv", "ConvTranspose") for value in node.inputs):
             # The Conv's kernel adds the residual itself, and reads it in the type that it has.
             residuals = (self.rounded.get(v, v) if v.dtype == dtypes.FLOAT else v for v in node.inputs)
             self.build.set_inputs(node, list(residuals))
-        elif activated(node).name in self.ranges and all(value in self.rounded for value in node.inputs):
-            if not is_fused or node.op in _PASS_INTEGERS_ON:
-                self._remake(node, [self.rounded[value] for value in node.inputs])
+        elif has_kernel and activated(node).name in self.ranges and all(value in self.rounded for value in node.inputs):
+            self._remake(node, [self.rounded[value] for value in node.inputs])
 
     def _remake(self, node: Node, operands: list[Value]) -> None:
         build, old = self.build, activated(node)

@@ -55,7 +55,7 @@ def expanded(use: Use, encoding: Encoding, build: Builder) -> Value:
 def looked_up(use: Use, encoding: Encoding, build: Builder) -> Value:
     """The result of a table. Where the runtime can, it expands only the rows that are asked for."""
     node, table, context = use.node, build.const(encoding.weight), build.context
-    if context.target.int8.gathers_integers:
+    if context.target.int8.gathers_integers and "Cast" not in context.target.avoided:
         rows = build.op("Cast", build.like(node, table), to=dtypes.FLOAT)
         rows = build.op("Mul", rows, build.op("Gather", encoding.scales[:, None], use.data))
     else:
