@@ -196,3 +196,11 @@ def test_huge_values_leak_no_warning(code, x, activations):
     huge = [{"x": feed["x"] * np.float32(1e30 if x == IMAGE else 1)} for feed in feeds(proto)]
     with warnings.catch_warnings(action="error"), pytest.raises(graphlathe.ValidationFailed, match="no layer can"):
         to_int8(proto, samples=huge, max_error=1e-6, activations=activations)
+
+
+def test_static_products_keep_a_scale_for_each_channel_before_opset_13():
+    proto = model("x @ (rand(64, 64) * f32([1000] + [1] * 63))", 11, x=ROWS)
+    [feed, *_] = given = samples(64, 64)
+    after, _ = to_int8(proto, activations="static", samples=given)
+    want, got = (session(each).run(None, feed)[0][:, 1:] for each in (proto, after))
+    assert np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)

@@ -105,15 +105,18 @@ def _product(node: Node, encoding: Encoding, span: Span | None, marks: Marks) ->
         sums = build.op("MatMulInteger", integers, _as_columns(weight, encoding, build), zero)
         result = build.op("Mul", build.op("Cast", sums, to=dtypes.FLOAT), build.op("Mul", scale, scales * alpha))
     else:
-        x = marks.round(x, marks.forms.grid(span))
+        x, factors = marks.round(x, marks.forms.grid(span)), np.asarray(alpha)
+        if not marks.forms.is_per_channel:  # the channels then get their own scales after the product
+            factors, scales = scales / scales.max() * alpha, np.full_like(scales, scales.max())
+        is_scaled = bool((factors != 1).any())
         weight = _as_columns(dequantized(weight, scales, encoding.axis, build), encoding, build)
         # onnxruntime would make a Gemm of the two, and has no integer kernel for one with a float bias.
-        needs_gemm = marks.forms.support.needs_integer_results and x.rank == 2 and alpha == 1 and not peaks
+        needs_gemm = marks.forms.support.needs_integer_results and x.rank == 2 and not (is_scaled or peaks)
         is_vector = bias.const and bias.shape == scales.shape
         if needs_gemm and is_vector and (marked := marks.integer_bias(wide(bias), x, scales)):
             return build.op("Gemm", x, weight, marked)
         result = build.op("MatMul", x, weight)
-        result = result if alpha == 1 else build.op("Mul", result, float(alpha))
+        result = build.op("Mul", result, factors) if is_scaled else result
     result = build.op("Mul", result, peaks) if peaks else result
     return build.op("Add", result, bias) if bias else result
 

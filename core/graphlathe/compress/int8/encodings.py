@@ -61,7 +61,8 @@ class Encoder:
 
     def _rounded(self, layer: Layer, rows: Array) -> tuple[Array, Array]:
         pair = _ANY_PAIR if layer.activations == "float" else self.context.target.largest_weight_pair
-        is_marked = layer.activations == "static" or reads_by_dequantizer(layer.tensor, self.context)
+        is_expanded = layer.activations == "float" or layer.is_looked_up
+        is_marked = reads_by_dequantizer(layer.tensor, self.context) if is_expanded else layer.kind == "conv"
         return quantize_rows(rows, pair, has_one_scale=is_marked and not self.forms.is_per_channel)
 
     def for_product(self, layer: Layer, seen: Array) -> list[Encoding]:
