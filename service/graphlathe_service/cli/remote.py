@@ -16,7 +16,7 @@ from rich.markup import escape
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from graphlathe.errors import CannotConvert, GraphlatheError, InvalidOption, ValidationFailed
-from graphlathe.options import CompareOptions, SplitOptions
+from graphlathe.options import CompareOptions, JoinOptions, Options, SplitOptions
 from graphlathe.report import Report, ResultFile
 from graphlathe.task import Task
 from graphlathe_service.cli.display import printable
@@ -25,6 +25,7 @@ _ATTEMPTS = 8
 _RETRIED = (429, 502, 503, 504)
 _LONGEST_WAIT = 120
 _LONGEST_POLL = 1.0
+_ROUTES = {Options: "optimize", SplitOptions: "split", JoinOptions: "join"}
 
 
 class _Retry(Exception):
@@ -91,7 +92,7 @@ class _Remote:
             self.bars.remove_task(identifier)
 
     def submit(self, task: Task, comparing: CompareOptions | None) -> str:
-        uploads = [("model", task.source.name, task.source), *(("samples", path.name, path) for path in task.samples)]
+        uploads = [("model", task.source.name, task.source), *_sample_uploads(task)]
         uploads += [("rules", path.name, path) for path in task.rules]
         uploads += [("data", location, task.source.parent / location) for location in _data_files(task.source)]
         if other := task.other:
@@ -102,7 +103,7 @@ class _Remote:
         with ExitStack() as stack:
             files: list[Any] = [("options", (None, (comparing or task.options).model_dump_json(exclude_unset=True)))]
             files += [(part, (name, stack.enter_context(path.open("rb")))) for part, name, path in uploads]
-            route = "compare" if comparing else "split" if isinstance(task.options, SplitOptions) else "optimize"
+            route = "compare" if comparing else _ROUTES[type(task.options)]
             request = self.client.build_request("POST", route, files=files, headers={"Prefer": "respond-async"})
             bar = stack.enter_context(self.bar("upload", int(request.headers["content-length"])))
 
@@ -138,6 +139,20 @@ class _Remote:
                     self.bars.advance(bar, target.write(chunk))
         if digest.hexdigest() != file.sha256:
             raise _Retry(f"{file.name} arrived damaged")
+
+
+def _sample_uploads(task: Task) -> Iterator[tuple[str, str, Path]]:
+    """A folder goes up as a zip, and pictures take along the configuration that lies beside the model."""
+    from graphlathe.formats.sample_files import config_beside, kind_of, pack_pictures
+
+    for number, path in enumerate(task.samples):
+        if path.is_dir():
+            pack_pictures(path, packed := task.folder / f".{task.id} samples {number}", task.limits)
+        yield "samples", task.label(path), packed if path.is_dir() else path
+    has_pictures = any(kind_of(path, path.name) == "pictures" for path in task.samples)
+    beside = config_beside(task.source.parent) if has_pictures else None
+    for part, path in (({"preprocessor_config": beside} if beside else {}) | task.companions).items():
+        yield part, path.name, path
 
 
 def _data_files(source: Path) -> list[str]:

@@ -10,15 +10,26 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from graphlathe.options import BaseOptions, CheckOptions, CompareOptions, InspectOptions, Options, SplitOptions
+from graphlathe.options import (
+    BaseOptions,
+    CheckOptions,
+    CompareOptions,
+    InspectOptions,
+    JoinOptions,
+    Options,
+    SplitOptions,
+)
 from graphlathe.report import Check, Inspection, Report, ResultFile
 from graphlathe_service.jobs.durability import flush
 from graphlathe_service.problems import Problem
 
-Command = Literal["optimize", "split", "inspect", "compare", "check"]
+Command = Literal["optimize", "split", "inspect", "compare", "check", "join"]
+COMPANIONS = ("tokenizer", "preprocessor_config")
+"""The uploads that say how to read the samples."""
 OPTIONS: dict[Command, type[BaseOptions]] = {
     "optimize": Options,
     "split": SplitOptions,
+    "join": JoinOptions,
     "inspect": InspectOptions,
     "check": CheckOptions,
     "compare": CompareOptions,
@@ -98,6 +109,10 @@ class JobFolder:
     @property
     def samples(self) -> Path:
         return self.uploads / "samples"
+
+    def companion(self, part: str) -> Path:
+        """One of `COMPANIONS`."""
+        return self.uploads / f"{part}.json"
 
     @property
     def rules(self) -> Path:

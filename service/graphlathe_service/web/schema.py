@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphlathe.options import BaseOptions, CheckOptions, CompareOptions, InspectOptions
+from graphlathe.options import BaseOptions, CheckOptions, CompareOptions, InspectOptions, JoinOptions
 from graphlathe_service.option_fields import OptionField, option_fields
 from graphlathe_service.web.accept import Form
 from graphlathe_service.web.errors import PROBLEM_JSON
@@ -112,7 +112,9 @@ def job_request(model: type[BaseOptions]) -> Json:
         "properties": {
             "model": _FILE | {"description": "The model. Its format is recognized from the content."},
             "data": _files("External-data files, each named as the model refers to it."),
-            "samples": _files("Inputs to validate with: one .npz file a run, one array an input."),
+            "samples": _files("Inputs to run with: .npz files, pictures or archives of them, or one text a line."),
+            "tokenizer": _FILE | {"description": "The model's tokenizer.json, for samples of text."},
+            "preprocessor_config": _FILE | {"description": "The model's preprocessor_config.json, for pictures."},
             "rules": _files("Your own rules, in ONNX text."),
             # Without the example, Swagger UI makes up values, and they would win over the query.
             "options": options | {"description": "Options as JSON. They win over the query.", "example": {}},
@@ -123,19 +125,20 @@ def job_request(model: type[BaseOptions]) -> Json:
         "application/octet-stream": {"schema": _FILE},
     }
     if model is InspectOptions:
-        del form["properties"]["samples"], form["properties"]["rules"]
-    elif model is CheckOptions:
+        for part in ("samples", "tokenizer", "preprocessor_config", "rules"):
+            del form["properties"][part]
+    elif model in (CheckOptions, CompareOptions):
         del form["properties"]["rules"]
-    elif model is CompareOptions:
-        del form["properties"]["rules"], content["application/octet-stream"]
+    else:
+        parameters += [_REPLY, _INLINE]
+    if model in (CompareOptions, JoinOptions):
+        del content["application/octet-stream"]
         other = {
             "other": _FILE | {"description": "The second model."},
             "other_data": _files("Its external-data files."),
         }
         form["properties"] = {"model": form["properties"]["model"]} | other | form["properties"]
         form["required"].append("other")
-    else:
-        parameters += [_REPLY, _INLINE]
     parameters += [_GRAPHS, _PREFER]
     return {"parameters": parameters, "requestBody": {"required": True, "content": content}}
 
