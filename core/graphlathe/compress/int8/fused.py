@@ -37,8 +37,8 @@ def fused(node: Node, encodings: Mapping[int, Encoding], build: Builder) -> Sequ
     op, outputs = f"{MICROSOFT}::{_KERNELS[node.op]}", list(map(bool, node.outputs))
     if node.op == "LSTM":
         weights = [encodings[slot].weight.array().transpose(0, 2, 1) for slot in (1, 2)]
-        scales = [np.tile(encodings[slot].scales, (len(weights[0]), 1)) for slot in (1, 2)]
-        grids = [array for each in scales for array in (each, np.zeros_like(each, np.int8))]
+        tiled = [np.tile(encodings[slot].scales, (len(weights[0]), 1)) for slot in (1, 2)]
+        grids = [array for each in tiled for array in (each, np.zeros_like(each, np.int8))]
         settings = {name: value for name, value in node.attrs.items() if name != "layout"}
         return build.multi(op, outputs, node.inputs[0], *weights, *map(node.input, range(3, 8)), *grids, **settings)
     x, scale, zero = build.multi("DynamicQuantizeLinear", 3, node.inputs[0])

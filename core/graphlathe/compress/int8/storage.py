@@ -5,7 +5,7 @@ import numpy as np
 from graphlathe.compress.int8.layers import Encoding
 from graphlathe.compress.int8.weights import Use
 from graphlathe.ir import Array, Node, Tensor, Value, dtypes
-from graphlathe.ops.parameters import axis_of
+from graphlathe.ops.parameters import axis_of, static_shape
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
 
@@ -73,7 +73,8 @@ def folded(use: Use) -> Array:
     """What a QuantizeLinear makes of its weight."""
     node, array = use.node, use.tensor.array().astype(dtypes.to_numpy(use.operand.dtype))
     for view in use.views:
-        array = array.transpose(view.attr("perm")) if view.op == "Transpose" else array.reshape(view.output.dims)
+        sizes = static_shape(view.output) or ()
+        array = array.transpose(view.attr("perm")) if view.op == "Transpose" else array.reshape(sizes)
     scale, zero = node.inputs[1].tensor.array(), node.input(2).tensor.array() if node.input(2) else np.zeros(())
     along = [-1, *[1] * (array.ndim - 1 - (axis_of(node) or 0))] if scale.size > 1 else []
     steps = np.rint(array.astype(np.float32) / scale.astype(np.float32).reshape(along))
