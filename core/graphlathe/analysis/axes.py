@@ -4,13 +4,15 @@
 of a Reshape, are left to the caller who changes them.
 """
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from graphlathe.ir import Node, Shape
 from graphlathe.ir.dim import product
 from graphlathe.ops import facts
+from graphlathe.ops.parameters import cuts_of
 from graphlathe.ops.routes import Route, Routes, broadcasting
-from graphlathe.ops.traits import ELEMENTWISE, VIEW
+from graphlathe.ops.traits import BROADCAST, ELEMENTWISE, VIEW
 
 
 class Group(NamedTuple):
@@ -55,6 +57,13 @@ def sources(node: Node, axis: int, output: int = 0) -> dict[int, int]:
         for source, (dim, to) in enumerate(zip(value.dims, route, strict=False))
         if in_output(routes, output, to) == axis and (dim != 1 or is_single)
     }
+
+
+def names_sizes(node: Node, axes: Container[int]) -> bool:
+    """Whether a parameter of a node that is no view ties it to the present size of one of these axes."""
+    if node.op == "Slice":
+        return (cuts := cuts_of(node)) is None or any(axis in axes for axis in cuts)
+    return node.op in BROADCAST or node.has("sizes") or node.has("output_shape")
 
 
 def in_output(routes: Routes, output: int, axis: int | None) -> int | None:

@@ -2,10 +2,12 @@
 heavy, and a subclass of `Transform` named `Step` in `step.py`."""
 
 from graphlathe.transforms.io_types import IoTypeOptions
+from graphlathe.transforms.last_token import LastTokenOptions
 from graphlathe.transforms.rename import RenameOptions
 from graphlathe.transforms.shapes import ShapeOptions
 from graphlathe.transforms.strip import StripOptions
+from graphlathe.transforms.unpad import UnpadOptions
 
 
-class TransformOptions(ShapeOptions, IoTypeOptions, RenameOptions, StripOptions):
+class TransformOptions(ShapeOptions, LastTokenOptions, UnpadOptions, IoTypeOptions, RenameOptions, StripOptions):
     """The list of all transforms. Those of one phase run in this order."""
