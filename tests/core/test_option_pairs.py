@@ -23,10 +23,10 @@ REFUSED_BY_THE_JOB = {("exact", "target"), ("inputs", "state"), ("outputs", "sta
 
 MODEL = parse(
     """(float[N,32] x, float[M,2] a, float[D] b, float[D] c, float[K] d, float[W] w, float[2] e, float[2] past,
-        float[2] given, float[2] spare, float16[2] half)
+        float[2] given, float[2] spare, float16[2] half, float[2,4,2] words, int64[2,4] mask)
     => (float[N,32] y, float[M,2] of_a, bool[1] is_as_long, float[K] of_d, int64 rank, float[2] ratio,
         float[2] present, float[2] chain, int64[16] counted, float[2] looped, float[2] of_spare, float16[2] of_half,
-        float[2] lost)
+        float[2,4,2] logits, float[2,4,2] encoded, int64[2,4] of_mask, float[2] lost)
     <float[W] squeezed, float slope = {1.702}, float one = {1}, float[2] given = {9, 9}, int64 zero = {0},
      int64 step = {1}, int64 trips = {6}, int64 end = {16}, bool yes = {1}> {
         of_a = Hardmax(a)
@@ -64,11 +64,15 @@ MODEL = parse(
         of_spare = Neg(border)
         scaled_half = Mul(half, halves)
         [spared_half] of_half = Add(scaled_half, half)
+        logits = Neg(words)
+        of_mask = Neg(mask)
+        encoded = MatMul(words, turn)
         lost = Neg(e)
     }
     <domain: "local", opset_import: ["": 18]> Twice (v) => (doubled) {doubled = Add(v, v)}""",
     first=np.random.default_rng(0).standard_normal((32, 32), np.float32) / 6,
     second=np.random.default_rng(1).standard_normal((32, 32), np.float32) / 6,
+    turn=np.array([[1, 2], [-2, 1]], np.float32),
     halves=np.array([0.5, 3], np.float16),
 )
 MODEL.graph.node[0].doc_string = "a note"
@@ -124,6 +128,8 @@ SETTINGS = [
     Setting("trace", True, lambda r: r.report.trace),
     Setting("input_shapes", {"a": [5, 2]}, lambda r: r.inputs["a"].shape.dim[0].dim_value == 5),
     Setting("dims", {"K": 4}, lambda r: r.inputs["d"].shape.dim[0].dim_value == 4),
+    Setting("last_token", True, lambda r: r.outputs["logits"].shape.dim[1].dim_value == 1),
+    Setting("unpad", "mask", lambda r: "skip_padding" in r.fired),
     Setting("trust_dim_names", False, lambda r: "Equal" in r.ops, also_by=("level",)),
     Setting("trust_value_info", True, lambda r: "Size" not in r.ops or r.shapes.get("sizes") == [1]),
     Setting("inputs", CUT_INPUTS, lambda r: "border" in r.inputs),

@@ -12,6 +12,7 @@ from fuzzing.reference import first_run
 from graphlathe import InvalidOption, Options
 
 NOT_DRAWN = dict.fromkeys(("measure", "tune", "threads"), "timing takes two seconds a graph")
+NOT_DRAWN |= dict.fromkeys(("last_token", "unpad"), "no random graph is a decoder, or has a mask that hides padding")
 _FAMILIES = ["affine", "cleanup", "composites", "elementwise", "movement", "no-ops", "shapes", "siblings"]
 _OPT_IN = ["unroll_loops", "fuse_group_normalization", "merge_projection_pairs", "tuning"]
 _FUSED = ["Gelu", "Gemm", "LayerNormalization", "Softmax", "Split", "Expand", "Cast", "Identity", "Reshape"]

@@ -30,8 +30,40 @@ def feeds(**shapes):
 WORDS, HEADED = feeds(x=(-1, -1, 16)), feeds(x=(-1, 2, -1, 8))
 TOKENS = [{"x": np.array([[8, 0, 3], [1, 1, 2]]), "kinds": np.array([[0, 1, 2], [2, 2, 0]])}]
 EMPTY_ROW = [{"x": HEADED[1]["x"], "mask": np.tri(3, k=-1, dtype=bool)}]
+CACHED = """(float[{b},{s},16] x, float[{b},{s},8] k, float[{b},1,P,8] past, bool[{b},1,{s},T] mask)
+    => (float[{b},{s},16] y, float[{b},1,T,8] keys, float[{b},1,T,8] values) {{
+    v = Neg(k)
+    y, keys, values = Attention<q_num_heads = 2, kv_num_heads = 1, is_causal = {causal}>(x, k, v, {mask}, past, past)
+}}"""
+STEPS = [(3, 1, 4), (1, 1, 0), (3, 4, 0), (1, 4, 2), (3, 4, 2)]
+"""The batch, the new tokens and those in the cache."""
 
+
+def decoding(rule, outcome, *, batch="B", new="S", causal=0, case=fires, **options):
+    """A random mask has padding on every side, is not causal, and leaves some queries no key."""
+    random = np.random.default_rng(0)
+    steps = [
+        {"x": (b, s, 16), "k": (b, s, 8), "past": (b, 1, p, 8), "mask": (b, 1, s, p + s)}
+        for b, s, p in STEPS
+        if batch in ("B", b) and new in ("S", s)
+    ]
+    arrays = [{name: random.standard_normal(shape, "f") for name, shape in step.items()} for step in steps]
+    code = CACHED.format(b=batch, s=new, causal=causal, mask='""' if causal else "mask")
+    given = [each | {"mask": each["mask"] > 0} for each in arrays]
+    return case(rule, code, outcome, opset=23, feeds=given, options={"target": "onnxruntime", **options})
+
+
+MASKING = "Neg Where ReduceMax Greater Cast Squeeze Mul "
 CASES = [
+    decoding(
+        "decode_with_grouped_attention",
+        MASKING + "Shape Shape Add Cast Sub Shape Expand Equal If{GroupQueryAttention}"
+        "{Reshape Transpose Concat Gather Reshape Transpose Concat Gather MultiHeadAttention}",
+    ),
+    decoding("decode_with_grouped_attention", "it has no cache, or is causal", causal=1, case=stays),
+    decoding("use_runtime_attention", MASKING + "Shape Add Cast Sub Shape Expand GroupQueryAttention", new=1),
+    decoding("use_runtime_attention", "Neg Shape Shape Add Cast Sub GroupQueryAttention", batch=1, causal=1),
+    decoding("use_runtime_attention", "its grouped heads are causal and have a cache", causal=1, case=stays),
     fires("use_runtime_attention", SELF, "Attention", opset=14, feeds=WORDS, **ON, **TEXT),
     stays("use_runtime_attention", SELF, "it needs target=onnxruntime", opset=23, feeds=WORDS, **TEXT),
     fires(

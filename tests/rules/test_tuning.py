@@ -4,8 +4,32 @@ SOUND, TEXT = "float[N,2,6]", "float[B,5,4]"
 AS_2D = {"enable": ["conv_as_2d", "stay_in_2d"]}
 AS_CONV = {"enable": ["conv_transpose_as_conv"]}
 LAYER = "h = Softmax(x, axis=1); y = LayerNormalization(Tanh(h @ rand(4, 4)) + h, rand(4)); "
+ATTENTION = "y = Softmax(Tanh(x) @ Transpose(x, perm=[0, 2, 1])) @ x; "
 
 CASES = [
+    fires(
+        "attend_with_one_query",
+        ATTENTION + "Gather(y, 0, axis=1)",
+        "Gather Tanh Transpose MatMul Softmax MatMul Squeeze",
+        x=TEXT,
+    ),
+    fires(
+        "attend_with_one_query",
+        "Gather(Attention(x, x, x, q_num_heads=2, kv_num_heads=2), [2], axis=1)",
+        "Gather Attention",
+        opset=23,
+        x=TEXT,
+    ),
+    stays(
+        "attend_with_one_query", ATTENTION + "Gather(y, 0, axis=1), y", "no attention is computed for it alone", x=TEXT
+    ),
+    stays(
+        "attend_with_one_query",
+        "Gather(Attention(x, x, x, q_num_heads=2, kv_num_heads=2, is_causal=1), 2, axis=1)",
+        "no attention is computed for it alone",
+        opset=23,
+        x=TEXT,
+    ),
     fires(
         "conv_as_2d",
         "Conv(x, rand(3, 2, 3), rand(3), pads=[1, 2], strides=[2])",

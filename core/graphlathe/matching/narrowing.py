@@ -33,7 +33,9 @@ class Narrowing:
         def operands(node: Node) -> list[Value]:
             cuts = self.cuts[node]
             return [
-                value if slot not in cuts else narrow.get(value) or build.op("Gather", value, [self._place], axis=cuts[slot])
+                value
+                if slot not in cuts
+                else narrow.get(value) or build.op("Gather", value, [self._place], axis=cuts[slot])
                 for slot, value in enumerate(node.inputs)
             ]
 

@@ -23,6 +23,7 @@ from graphlathe.rewrite.entry import Entry
 from graphlathe.rewrite.insertion import FOLD, LIFT, MERGE_BROADCASTS, SWAP_CAST
 from graphlathe.rewrite.rule import RuleSet
 from graphlathe.targets import TARGET_NAMES, target_named
+from graphlathe.transforms.unpad import ROW_BY_ROW
 
 _PASSES = (
     REPLAY,
@@ -35,6 +36,7 @@ _PASSES = (
     PRUNE_CAPTURES,
     SHARE_SHAPES,
     BATCH_BRANCHES,
+    ROW_BY_ROW,
 )
 _INSERT_TIME = (CSE, MERGE_CONSTANTS, LIFT, MERGE_BROADCASTS, SWAP_CAST, FOLD)
 

@@ -4,10 +4,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from graphlathe.ir import Node, find_operator
+from graphlathe.ir import Graph, Node, find_operator
 from graphlathe.ir.declarations import dim_name
 from graphlathe.ir.dim import is_size_arithmetic
-from graphlathe.ops.traits import SHAPE_ARITHMETIC
+from graphlathe.ops.traits import SHAPE_ARITHMETIC, TAKES_WEIGHTS
 from graphlathe.passes.functions import MOST_INLINED_NODES, is_too_large_to_inline
 from graphlathe.pipeline.plan import Plan
 from graphlathe.report import Explanation
@@ -55,6 +55,8 @@ def suggest_options(context: Context, plan: Plan, size: int) -> Iterator[str]:
     """For an optimized model of that size."""
     if not plan.options.strip and (notes := notes_size(context.model)) > max(_NOTABLE_NOTES, size * _NOTABLE_SHARE):
         yield f"strip=true would drop {notes:,} bytes of notes on nodes, which may hold paths of the exporting machine"
+    if not plan.options.unpad and (mask := _padding_mask(context.model.graph)):
+        yield f"unpad={mask} would skip the padded tokens of a batch"
     if abs(plan.options.level) < 2:
         return
     graph = context.model.graph
@@ -66,6 +68,13 @@ def suggest_options(context: Context, plan: Plan, size: int) -> Iterator[str]:
         yield f"freeze_initializers=true would let rules use {defaults} initializers that callers may now override"
     if (count := sum(map(_computes_sizes, nodes))) >= _NOTABLE_SHAPE_OPS:
         yield f"fixing the input shapes with input_shapes or dims would remove at least {count} ops of shape arithmetic"
+
+
+def _padding_mask(graph: Graph) -> str | None:
+    """An input that is called a mask, and has an entry for each token that some layer works on."""
+    layers = {node.output.dims[:2] for node in graph.nodes if node.op in TAKES_WEIGHTS and node.output.rank == 3}
+    masks = (value for value in graph.inputs if "mask" in value.name.lower() and value.rank == 2)
+    return next((mask.name for mask in masks if mask.dims in layers and mask.dims[1] != 1), None)
 
 
 def _computes_sizes(node: Node) -> bool:

@@ -26,6 +26,7 @@ _CHANGES = (
     _Change({"MatMul"}, enable=("merge_projection_pairs",)),
     _Change({"MatMul"}, skip=("gemm_without_reshapes",)),
     _Change({"Attention"}, skip=("fuse_attention",)),
+    _Change({"Scan"}, skip=("attend_row_by_row",)),
 )
 """Each wins on some models or CPUs, and loses on others."""
 _LEAST_GAIN = 1.01

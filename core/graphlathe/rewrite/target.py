@@ -25,6 +25,8 @@ class Target:
     """The op types that the result must not contain, in any form."""
     largest_weight_pair = 254
     """The most that two neighbouring int8 weights of a product may add up to."""
+    uses_cpu_provider = True
+    """Whether results are meant for onnxruntime's CPU kernels, where running a small body costs little."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -4,6 +4,7 @@ import numpy as np
 
 from graphlathe.analysis.axes import sources
 from graphlathe.ir import Node, Value, dtypes, order
+from graphlathe.matching.narrowing import Narrowing
 from graphlathe.matching.weights import may_rewrite
 from graphlathe.ops.parameters import axis_of
 from graphlathe.ops.traits import ELEMENTWISE, NORMALIZATION, QUANTIZATION_MARK, RANDOM
@@ -14,6 +15,7 @@ from graphlathe.rewrite.rule import Mismatch, RuleSet, require
 rule = RuleSet()
 x = var("x")
 _LARGEST_REGION = 64
+_WEIGHS_KEYS = ("Attention", "Softmax", "com.microsoft::MultiHeadAttention")
 
 
 @rule(op.Conv(x, weight("w"), ...), exact=False, default=False)
@@ -118,3 +120,19 @@ def gather_earlier(node: Node, build: Builder) -> Value | None:
             changes = {"axis": -1} if each.op in NORMALIZATION else {}
             moved[each.output] = build.like(each, *(moved.get(value, value) for value in each.inputs), **changes)
     return moved[last]
+
+
+@rule("Gather", exact=False)
+def attend_with_one_query(node: Node, build: Builder) -> Value | None:
+    """Gather(attention(q, k, v), i) = attention(Gather(q, i), k, v), as in the last layer of a classifier"""
+    (last, index), axis = node.inputs, axis_of(node)
+    if len(last.dims) < 3 or not axis or not index.const or index.shape not in ((), (1,)) or last.dims[axis] == 1:
+        return None
+    narrowing = Narrowing(node, axis, int(index.const.array().item()), build.context.model)
+    weighs = (each for each in narrowing.cuts if each.op in _WEIGHS_KEYS and each.output.rank in (3, 4))
+    require(
+        any(each.op != "Softmax" or each.output.only_user("MatMul") for each in weighs),
+        "no attention is computed for it alone",
+    )
+    row = narrowing.write(build)
+    return row if index.rank else build.op("Squeeze", row, axes=[axis])

@@ -39,6 +39,7 @@ class OpList:
 
 
 class Listed(Portable):
+    uses_cpu_provider = False
     quirks: Mapping[str, Sequence[Quirk]] = {}
     """By op. Those under "*" are asked about every node."""
 

@@ -1,14 +1,16 @@
 """Writing a standard Attention node with onnxruntime's ops, which want their heads packed and their mask as numbers."""
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from graphlathe.ir import Node, Value, dtypes
 from graphlathe.ir.graph import ABSENT
 from graphlathe.matching.masks import Masking, may_empty_a_row
+from graphlathe.rewrite.bodies import Body, with_bodies
 from graphlathe.rewrite.builder import Builder
 
 _HEADS_FIRST = [0, 2, 1, 3]
@@ -42,9 +44,7 @@ class AttentionWriter:
         self._build, self._node, self._heads = build, node, heads
         self._query, self._key, self._value = node.inputs[:3]
         self._pasts, self._is_causal = [node.input(4), node.input(5)], node.attr("is_causal")
-        bias, self._live_rows = self._additive_mask()
-        scale = node.attr("scale") or 1 / math.sqrt(heads.size)
-        self._shared = {"num_heads": heads.number, "scale": scale, "attention_bias": bias}
+        self._bias, self._live_rows = self._additive_mask()
 
     def projecting(self, x: Value, weights: Value, bias: Value) -> Sequence[Value]:
         """Together with the one product of which the queries, the keys and the values are split off."""
@@ -60,16 +60,50 @@ class AttentionWriter:
         return self._results(*self._multi_head([self._key, self._value], self._pasts))
 
     def grouped(self) -> Sequence[Value]:
-        """For a causal node."""
-        build = self._build
-        query, key, value = map(self._packed, self._node.inputs[:3])
-        total = build.op("Cast", build.op("Shape", query, start=1, end=2), to=dtypes.INT32)
-        lasts = build.op("Expand", build.op("Sub", total, 1), build.op("Shape", query, end=1))
-        lengths = {"seqlens_k": lasts, "total_sequence_length": total, "kv_num_heads": self._heads.groups}
-        parameters = {**lengths, **self._shared}
-        return self._results(build.multi("com.microsoft::GroupQueryAttention", 3, query, key, value, **parameters)[0])
+        """For a causal node, or one with a single query."""
+        return self._results(*self._grouped(*self._lengths()))
 
     def with_repeated_heads(self) -> Sequence[Value]:
+        return self._results(*self._with_repeated_heads())
+
+    def grouped_while_decoding(self) -> Sequence[Value]:
+        """Several tokens take the other branch, since their mask need not be causal and their batch need not be 1."""
+        build, lengths = self._build, self._lengths()
+        is_step = build.op("Equal", build.op("Shape", self._query, start=-2, end=-1), 1)
+        outer = [self._query, self._key, self._value, *self._pasts, self._bias, *lengths]
+        step, prompt = Body(build, "one token", outer), Body(build, "several tokens", outer)
+        branches = {
+            "then_branch": step.closed(self._within(step)._grouped(*map(step.capture, lengths))),
+            "else_branch": prompt.closed(self._within(prompt)._with_repeated_heads()),
+        }
+        return self._results(*with_bodies(build, "If", [is_step, *step.captured], 3, **branches))
+
+    def _within(self, body: Body) -> Self:
+        inner = copy.copy(self)
+        operands = (self._query, self._key, self._value, self._bias, *self._pasts)
+        inner._query, inner._key, inner._value, inner._bias, *inner._pasts = map(body.capture, operands)
+        inner._build = body.build
+        return inner
+
+    @property
+    def _shared(self) -> dict[str, Any]:
+        scale = self._node.attr("scale") or 1 / math.sqrt(self._heads.size)
+        return {"num_heads": self._heads.number, "scale": scale, "attention_bias": self._bias}
+
+    def _lengths(self) -> tuple[Value, Value]:
+        """The place of each row's last key, and the number of keys. All rows count as full: a mask hides padding."""
+        build, past = self._build, self._pasts[0]
+        total = build.op("Shape", self._query, start=-2, end=-1)
+        total = build.op("Add", total, build.op("Shape", past, start=2, end=3)) if past else total
+        total = build.op("Cast", total, to=dtypes.INT32)
+        return build.op("Expand", build.op("Sub", total, 1), build.op("Shape", self._query, end=1)), total
+
+    def _grouped(self, lasts: Value, total: Value) -> Sequence[Value]:
+        operands = *map(self._packed, (self._query, self._key, self._value)), *self._pasts, lasts, total
+        parameters = {"kv_num_heads": self._heads.groups, **self._shared}
+        return self._build.multi("com.microsoft::GroupQueryAttention", 3, *operands, **parameters)
+
+    def _with_repeated_heads(self) -> Sequence[Value]:
         build, (number, groups, size, value_size) = self._build, self._heads
         whole = [self._apart(self._key, groups, size), self._apart(self._value, groups, value_size)]
         presents = [
@@ -77,7 +111,7 @@ class AttentionWriter:
         ]
         owners = np.arange(groups).repeat(number // groups)
         [result] = self._multi_head([build.op("Gather", x, owners, axis=1) for x in presents], [])
-        return self._results(result, *presents)
+        return [result, *presents]
 
     def _multi_head(self, keys_and_values: list[Value], pasts: list[Value]) -> Sequence[Value]:
         """Keys and values may keep their heads apart, unless they go into a cache."""

@@ -8,7 +8,7 @@ from graphlathe.targets.portable import kernels
 
 
 class Web(Listed):
-    title = "onnxruntime-web"
+    title, uses_cpu_provider = "onnxruntime-web", True
     how_to_install = "install node, and run `npm install onnxruntime-web` here or with --global"
 
     def unlisted(self, node: Node) -> str | None:

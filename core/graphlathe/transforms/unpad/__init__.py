@@ -3,6 +3,14 @@
 from pydantic import Field
 
 from graphlathe.option_types import SPEED, BaseOptions
+from graphlathe.rewrite.entry import Entry
+
+ROW_BY_ROW = Entry(
+    "attend_row_by_row",
+    "tuning",
+    "With `unpad`, attention runs on each row of the batch at that row's own length",
+    exact=False,
+)
 
 
 class UnpadOptions(BaseOptions):

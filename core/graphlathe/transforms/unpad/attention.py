@@ -1,4 +1,4 @@
-"""Where the fused attention ops have their queries, their keys and their masks."""
+"""The ops that attention is made of, and where the fused ones have their keys and their masks."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ class Slots(NamedTuple):
     """The attribute that hides later keys."""
 
 
+PRODUCTS = ("MatMul", "com.microsoft::FusedMatMul")
 ATTENTIONS = {
     "Attention": Slots((1, 2), bias=3, causal="is_causal"),
     "com.microsoft::Attention": Slots((0,), bias=5, padding=3),

@@ -10,6 +10,7 @@ from graphlathe.ops.traits import VIEW
 from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.rule import require
 from graphlathe.transforms.unpad.regions import Packed
+from graphlathe.transforms.unpad.row_by_row import Block, Layout
 
 
 class Packer:
@@ -20,13 +21,12 @@ class Packer:
         self.is_real = build.op("Cast", mask, to=dtypes.BOOL)
         real = self._numbers(self.is_real)
         whole = self._whole_rows(real, read_places, on_the_right_only=on_the_right_only)
-        kept = self._numbers(build.op("Or", self.is_real, whole))
+        self._kept = kept = self._numbers(build.op("Or", self.is_real, whole))
         self._chosen = build.op("NonZero", build.op("Reshape", kept, [-1]))
         # A skipped token gets the result of a neighbour in its own row, so that no row's NaN reaches another.
         counts, lengths = self._running_sum(kept, 1), build.op("ReduceSum", kept, axes=[1])
-        before_first = self._numbers(build.op("Equal", counts, 0))
-        starts = build.op("Sub", self._running_sum(lengths, 0), build.op("Add", lengths, 1))
-        self._back = build.op("Add", build.op("Add", counts, before_first), starts)
+        self._back_in_row = build.op("Sub", counts, self._numbers(build.op("Cast", counts, to=dtypes.BOOL)))
+        self._back = build.op("Add", self._back_in_row, build.op("Sub", self._running_sum(lengths, 0), lengths))
 
     def _whole_rows(self, real: Value, read_places: Collection[int], *, on_the_right_only: bool) -> Value:
         """The rows in which padding may count, and which are therefore computed in full.
@@ -71,7 +71,7 @@ class Packer:
         back = self._back if is_batch_first else transposed(build, self._back, [1, 0])
         return build.op("Gather", build.op("Squeeze", packed, axes=[0]), back, axis=0)
 
-    def rewrite(self, nodes: Mapping[Node, Packed]) -> None:
+    def rewrite(self, nodes: Mapping[Node, Packed], blocks: Collection[Block]) -> None:
         build, twins = self._build, dict[Value, Value]()
         for node in [node for node in build.graph.nodes if node in nodes]:
             (slots, is_batch_first), build.position = nodes[node], node.position
@@ -84,8 +84,13 @@ class Packer:
                 twins[node.output] = require(reshaped(build, operands[0], shape), "a view cannot be written")
             else:
                 twins.update(zip(node.outputs, build.remake(node, *operands), strict=True))
+        layout = Layout(self._kept, self._back, self._back_in_row)
+        for block in blocks:
+            build.position = block.result.maker.position
+            build.replace(block.result, block.write(build, twins, layout))
+        gone = {*nodes, *(node for block in blocks for node in block.nodes)}
         for value, twin in twins.items():
-            if any(user not in nodes for user in value.users):
+            if not gone.issuperset(value.users):
                 build.position = value.maker.position
                 build.replace(value, self.unpack(twin, is_batch_first=nodes[value.maker].is_batch_first))
 

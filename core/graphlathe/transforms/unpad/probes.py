@@ -12,7 +12,7 @@ from graphlathe.analysis.axes import view_groups
 from graphlathe.analysis.purity import is_pure
 from graphlathe.ir import Array, Dim, Model, Node, Tensor, Value, dtypes, order
 from graphlathe.ir.dim import substitute, unknowns_in
-from graphlathe.ops.parameters import axis_of, perm_of
+from graphlathe.ops.parameters import axis_of, perm_of, scalar
 from graphlathe.ops.traits import SHAPE_ONLY, VIEW
 from graphlathe.rewrite.builder import Builder
 from graphlathe.transforms.unpad.attention import ATTENTIONS
@@ -162,7 +162,7 @@ class Probe:
             return _ZERO
         if node.op in (*_COPIES, "Transpose", *VIEW):
             return self._moved(node, self._offsets(node.inputs[0], reach - 1))
-        if node.op == "Where" and (condition := self.exactly(node.inputs[0])) is not None:
+        if node.op == "Where" and (condition := self._choice(node.inputs[0], reach - 1)) is not None:
             return np.where(condition, *(self._offsets(operand, reach - 1) for operand in node.inputs[1:]))
         if node.op in _ARITHMETIC and len(node.inputs) == 2:
             return np.asarray(_ARITHMETIC[node.op](*(self._offsets(operand, reach - 1) for operand in node.inputs)))
@@ -172,6 +172,13 @@ class Probe:
                 scale = np.float32(factor.const.array().item())
                 return np.asarray(self._offsets(x, reach - 1) * (scale if node.op == "Mul" else 1 / scale))
         return _ZERO
+
+    def _choice(self, condition: Value, reach: int) -> Array | None:
+        """A test for a mask's own fill needs no other inputs, since no score comes near that."""
+        test = condition.made_by("Equal") if condition not in self._values.known else None
+        if test and (fill := scalar(test.inputs[1])) is not None and fill <= -HIDING_GAP:
+            return np.asarray(self._offsets(test.inputs[0], reach) == fill)
+        return self.exactly(condition)
 
     def _moved(self, node: Node, array: Array) -> Array:
         """Through a Transpose or a view, without spelling out the axes along which nothing varies."""

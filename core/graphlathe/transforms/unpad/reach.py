@@ -14,11 +14,10 @@ from graphlathe.ir import Array, Dim, Graph, Node, Value
 from graphlathe.ir.dim import divide_exactly, product
 from graphlathe.ops.parameters import axis_of, cuts_of
 from graphlathe.ops.traits import SHAPE_ONLY, VIEW
-from graphlathe.transforms.unpad.attention import ATTENTIONS
+from graphlathe.transforms.unpad.attention import ATTENTIONS, PRODUCTS
 from graphlathe.transforms.unpad.probes import Place, Probe, Tokens, softmax_axis
 from graphlathe.transforms.unpad.regions import Packed
 
-_PRODUCTS = ("MatMul", "com.microsoft::FusedMatMul")
 _ROTATIONS = ("RotaryEmbedding", "com.microsoft::RotaryEmbedding")
 _END = 2**31 - 1
 
@@ -50,11 +49,11 @@ class Reach:
                     for moved in self._through(node, slot, tokens, index)
                 }
                 if node in packed:
-                    found.add(self._at(0, 1) if packed[node].is_batch_first else self._at(1, 0))
+                    found.add(self.at(0, 1) if packed[node].is_batch_first else self.at(1, 0))
                 if found:
                     self.stale[value] = found
 
-    def _at(self, row: int, position: int) -> Tokens:
+    def at(self, row: int, position: int) -> Tokens:
         return Tokens(None if self._batch == 1 else Place(row), Place(position))
 
     def _through(self, node: Node, slot: int, tokens: Tokens, output: int) -> Iterable[Tokens]:
@@ -71,12 +70,12 @@ class Reach:
             raise Mixes(node)
         if position:
             return [Tokens(row, position)]
-        if node.op in _PRODUCTS and not node.attr("transA") and min(len(x.dims) for x in node.inputs) > 1:
+        if node.op in PRODUCTS and not node.attr("transA") and min(len(x.dims) for x in node.inputs) > 1:
             summed = len(node.inputs[slot].dims) - (2 if slot and not node.attr("transB") else 1)
             if tokens.position.axis == summed:
                 return self._through_sum(node, row, tokens.position.run)
         if node.op == "Softmax" and softmax_axis(node) == tokens.position.axis:
-            return self._with_weights(node, node.output, tokens, row)
+            return self._with_weights(node, node.output, tokens)
         if slot == 0 and (places := self._fixed_places(node, tokens.position)):
             self.read_places.update(places)
             return ()
@@ -120,33 +119,42 @@ class Reach:
         weights = node.inputs[0]
         if weights.rank != node.output.rank or (row and row.axis >= len(weights.dims) - 2):
             raise Mixes(node)
-        return self._with_weights(node, weights, Tokens(row, Place(len(weights.dims) - 1, run)), row)
+        return self._with_weights(node, weights, Tokens(row, Place(len(weights.dims) - 1, run)))
 
-    def _with_weights(self, node: Node, weights: Value, keys: Tokens, row: Place | None) -> Iterable[Tokens]:
-        """Padded keys must have no weight. For a padded query they may, whose result is then stale."""
+    def _with_weights(self, node: Node, weights: Value, keys: Tokens) -> Iterable[Tokens]:
+        if (stale := self.weighed(weights, keys)) is None:
+            raise Mixes(node)
+        return stale
+
+    def weighed(self, weights: Value, keys: Tokens) -> list[Tokens] | None:
+        """None if padded keys have weight. For a padded query they may, whose result is then stale."""
         is_zero = partial(Probe.is_zero, value=weights)
         if self._holds(is_zero, weights, keys):
-            return ()
-        queries = Tokens(row, Place(len(weights.dims) - 2))
+            return []
+        queries = Tokens(keys.row, Place(len(weights.dims) - 2))
         is_self = weights.dims[-2:-1] == (self._length,) and queries.position.axis != keys.position.axis
-        if is_self and self._holds(is_zero, weights, keys, queries):
-            return [queries]
-        raise Mixes(node)
+        return [queries] if is_self and self._holds(is_zero, weights, keys, queries) else None
 
     def _through_attention(self, node: Node, slot: int, tokens: Tokens) -> Iterable[Tokens]:
         slots, rank = ATTENTIONS[node.op], len(node.inputs[slot].dims)
-        queries = self._at(0, len(node.output.dims) - 2)
-        if slot not in (0, *slots.keys) or rank not in (3, 4) or tokens != self._at(0, rank - 2):
-            raise Mixes(node)
-        if slot not in slots.keys:
+        queries = self.at(0, len(node.output.dims) - 2)
+        is_bias = slot == slots.bias and rank == 4
+        if slot not in slots.keys and (is_bias or slot == 0) and tokens == self.at(0, rank - 2):
             return [queries]
-        if node.operand("past_key") or node.operand("past") or node.inputs[slot].dims[-2] != self._length:
+        keys = self.at(0, 3 if is_bias else rank - 2)
+        if not (is_bias or slot in slots.keys) or rank not in (3, 4) or tokens != keys:
+            raise Mixes(node)
+        if (
+            node.operand("past_key")
+            or node.operand("past")
+            or node.inputs[slot].dims[keys.position.axis] != self._length
+        ):
             raise Mixes(node)
         scores, is_hidden = Value(), partial(Probe.hidden_keys, node=node)
         scores.shape = (self._batch, 1, node.inputs[0].dims[-2], self._length)
-        if self._holds(is_hidden, scores, self._at(0, 3)):
+        if self._holds(is_hidden, scores, self.at(0, 3)):
             return [queries] if slot == 0 else ()
-        if scores.shape[2] == self._length and self._holds(is_hidden, scores, self._at(0, 3), self._at(0, 2)):
+        if scores.shape[2] == self._length and self._holds(is_hidden, scores, self.at(0, 3), self.at(0, 2)):
             return [queries]
         raise Mixes(node)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from graphlathe.analysis.axes import in_output, names_sizes, routes_of
 from graphlathe.analysis.purity import is_pure
-from graphlathe.ir import Model, Node, Value
+from graphlathe.ir import Model, Node, Shape, Value
 from graphlathe.ops.traits import MOVEMENT, QUANTIZATION_MARK, TAKES_WEIGHTS, VIEW
 from graphlathe.transforms.unpad.attention import ATTENTIONS
 
@@ -41,25 +41,27 @@ def is_layer(node: Node) -> bool:
     return (node.op in TAKES_WEIGHTS and node.op not in MOVEMENT) or node.op in _INTEGER_PRODUCTS
 
 
+def holds_rows(value: Value, lead: Shape) -> bool:
+    """Whether it has these two dims, and then a fixed shape for each token."""
+    return value.dims[:2] == lead and all(isinstance(dim, int) and dim > 0 for dim in value.dims[2:])
+
+
 def _token_wise(node: Node, mask: Value) -> Packed | None:
     lead = node.output.dims[:2]
     if lead not in (mask.dims, mask.dims[::-1]) or node.op in ATTENTIONS or node.bodies:
         return None
 
-    def has_rows(value: Value) -> bool:
-        return value.dims[:2] == lead and all(isinstance(dim, int) and dim > 0 for dim in value.dims[2:])
-
     read = [index for index, value in enumerate(node.outputs) if value.users]
-    if not all(has_rows(node.outputs[index]) for index in read):
+    if not all(holds_rows(node.outputs[index], lead) for index in read):
         return None
     if node.op in VIEW:
-        return Packed([0], lead == mask.dims) if has_rows(node.inputs[0]) else None
+        return Packed([0], lead == mask.dims) if holds_rows(node.inputs[0], lead) else None
     routes = routes_of(node)
     if not routes or names_sizes(node, (0, 1)) or any(in_output(routes, n, a) != a for n in read for a in (0, 1)):
         return None
     slots = []
     for slot, (value, route) in enumerate(zip(node.inputs, routes.operands, strict=False)):
-        if has_rows(value) and tuple(route[:2]) == (0, 1):
+        if holds_rows(value, lead) and tuple(route[:2]) == (0, 1):
             slots.append(slot)
         elif any(dim != 1 for dim, to in zip(value.dims, route, strict=False) if to in (0, 1)):
             return None

@@ -16,12 +16,13 @@ from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
 from graphlathe.runtime import Feed
 from graphlathe.transforms.transform import Source, Transform
-from graphlathe.transforms.unpad import UnpadOptions
+from graphlathe.transforms.unpad import ROW_BY_ROW, UnpadOptions
 from graphlathe.transforms.unpad.masks import in_turn, padded_rows
 from graphlathe.transforms.unpad.packing import Packer
 from graphlathe.transforms.unpad.probes import MaskValues, Probe
 from graphlathe.transforms.unpad.reach import Mixes, Reach
 from graphlathe.transforms.unpad.regions import Packed, packed_nodes
+from graphlathe.transforms.unpad.row_by_row import attention_blocks
 
 _PASS = "skip_padding"
 _FIRST_OPSET = 9
@@ -106,7 +107,7 @@ class Unpadded(Adapter):
 
 def _skip_padding(mask: Value, build: Builder) -> dict[str, list[Axes]]:
     """Returns the outputs that have zeros at padded tokens."""
-    graph, model = build.graph, build.context.model
+    graph, context, model = build.graph, build.context, build.context.model
     if graph.opset < _FIRST_OPSET:
         raise CannotConvert(f"unpad needs opset {_FIRST_OPSET}, and the model has {graph.opset}; set a newer `opset`")
     order.sort(graph)
@@ -119,15 +120,19 @@ def _skip_padding(mask: Value, build: Builder) -> dict[str, list[Axes]]:
         )
     reach, on_the_right_only = _reach(values, packed, build)
     ends = {end: _axes_to_clear(end, reach, mask) for end in graph.endpoints if end.value in reach.stale}
+    is_wanted = context.allows(ROW_BY_ROW) and context.target.uses_cpu_provider and "Scan" not in context.target.avoided
+    blocks = attention_blocks(model, mask, packed, reach) if is_wanted else []
     packer = Packer(build, mask, reach.read_places, on_the_right_only=on_the_right_only)
-    packer.rewrite(packed)
+    packer.rewrite(packed, blocks)
     build.position = len(graph.nodes)
     for end, places in ends.items():
         for axes in places:
             build.set_inputs(end, [packer.cleared(end.value, *axes)])
     build.sweep()
     order.sort(graph)
-    build.context.count(_PASS, times=len(packed))
+    context.count(_PASS, times=len(packed))
+    for block in blocks:
+        context.count(ROW_BY_ROW.name, block.nodes[-1])
     return {end.name: places for end, places in ends.items() if end in graph.outputs}
 
 
@@ -146,12 +151,16 @@ def _reach(values: MaskValues, packed: Mapping[Node, Packed], build: Builder) ->
         except Mixes as error:
             node = error.node
     advice = "; start from the float model, and add precision=int8" if node.op in QUANTIZER else ""
-    raise CannotConvert(f"unpad: the tokens at which {values.mask.name!r} is 0 may reach an output through {node}{advice}")
+    raise CannotConvert(
+        f"unpad: the tokens at which {values.mask.name!r} is 0 may reach an output through {node}{advice}"
+    )
 
 
 def _axes_to_clear(end: Endpoint, reach: Reach, mask: Value) -> list[Axes]:
     found = reach.stale[end.value]
     for place, size in itertools.chain.from_iterable(zip(tokens, mask.dims, strict=True) for tokens in found):
         if place and end.value.dims[place.axis] != size:
-            raise CannotConvert(f"unpad: in the output {end.name!r}, {end.value.maker} leaves the tokens no axis of their own")
+            raise CannotConvert(
+                f"unpad: in the output {end.name!r}, {end.value.maker} leaves the tokens no axis of their own"
+            )
     return sorted((Axes(row and row.axis, position.axis) for row, position in found), key=lambda axes: axes.position)
