@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 export NODE_PATH := $(abspath $(VENV))/web/node_modules$(if $(NODE_PATH),:$(NODE_PATH))
 
-.PHONY: kernels serve test dev runtimes lint format openapi rules docs screenshot bench bench-int8 pins
+.PHONY: kernels serve test dev runtimes lint format openapi rules docs screenshot bench bench-int8 bench-workloads pins
 
 # make serve ARGS="--port 9000"
 serve: $(VENV)/.runtime
@@ -66,6 +66,11 @@ bench:
 bench-int8:
 	$(BENCH)/builder/bin/python benchmarks/make_samples.py $(BENCH)/corpus
 	PATH=$(BENCH)/tools/bin:$$PATH python benchmarks/int8.py $(BENCH)/corpus $(ARGS)
+
+# After `make bench`: text models on padded batches, and image models with many Convs.
+bench-workloads:
+	$(BENCH)/builder/bin/python benchmarks/make_workloads.py $(BENCH)/workloads $(ARGS)
+	PATH=$(BENCH)/tools/bin:$$PATH python benchmarks/workloads.py $(BENCH)/workloads $(ARGS)
 
 # After a change to the dependencies in pyproject.toml. ARGS=--upgrade moves every pin.
 COMPILE := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --quiet --no-annotate \

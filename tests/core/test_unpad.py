@@ -49,6 +49,7 @@ def assert_real_tokens_agree(before, after, masks=(MASK, MASK[3:4], MASK[4:5, :1
         (ENCODER, 18, {"skip": ["attend_row_by_row"]}, 0),
         (ENCODER, 18, {"avoid": ["Scan"]}, 0),
         (ENCODER, 18, {"level": 1}, 2),
+        (ENCODER, 18, {"target": "tensorrt"}, 0),
         ("layer(x, filled)", 18, {}, 1),
         ("layer(x, lambda s: filled(s, -math.inf))", 18, {}, 1),
         (PLACES + "layer(x, lambda s: added(s - Abs(distance)))", 18, {}, 1),

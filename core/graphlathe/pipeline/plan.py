@@ -44,6 +44,7 @@ class Plan:
     @cached_property
     def target(self) -> Portable:
         target = target_named(self.options.target).avoiding(self.options.avoid)
+        target.uses_cpu_provider &= self.options.precision != "fp16"  # which is for GPUs
         return target.for_job(is_run=self.is_run, distrusted=self.distrusted)
 
     @cached_property

@@ -88,7 +88,7 @@ def _fits_grouped_op(node: Node, heads: Heads, build: Builder) -> bool:
 def _is_always_native(node: Node, heads: Heads, build: Builder) -> bool:
     """GroupQueryAttention is causal, and with a cache it takes several tokens only in a batch of one.
 
-    Recent versions can do without either limit, but not without both.
+    Recent versions can lift one of these limits, but not both at once.
     """
     query = node.inputs[0].dims
     takes_all = query[-2] == 1 or (node.attr("is_causal") and (query[0] == 1 or not any(node.inputs[4:6])))

@@ -22,7 +22,7 @@ class Packer:
         real = self._numbers(self.is_real)
         whole = self._whole_rows(real, read_places, on_the_right_only=on_the_right_only)
         self._kept = kept = self._numbers(build.op("Or", self.is_real, whole))
-        self._chosen = build.op("NonZero", build.op("Reshape", kept, [-1]))
+        self._chosen = build.op("NonZero", self._as_taken_by("NonZero", build.op("Reshape", kept, [-1])))
         # A skipped token gets the result of a neighbour in its own row, so that no row's NaN reaches another.
         counts, lengths = self._running_sum(kept, 1), build.op("ReduceSum", kept, axes=[1])
         self._back_in_row = build.op("Sub", counts, self._numbers(build.op("Cast", counts, to=dtypes.BOOL)))
@@ -46,12 +46,17 @@ class Packer:
         return whole
 
     def _numbers(self, flags: Value) -> Value:
-        return self._build.op("Cast", flags, to=dtypes.INT64)
+        return self._build.op("Cast", flags, to=dtypes.INT32)
+
+    def _as_taken_by(self, op: str, counts: Value) -> Value:
+        """TensorRT has some ops only for floats, which count exactly up to 16 million."""
+        return counts if self._build.can(op, counts.dtype) else self._build.op("Cast", counts, to=dtypes.FLOAT)
 
     def _running_sum(self, matrix: Value, axis: int) -> Value:
         build = self._build
-        if build.can("CumSum", dtypes.INT64):
-            return build.op("CumSum", matrix, build.const(axis))
+        if build.can("CumSum", dtypes.FLOAT):
+            total = build.op("CumSum", self._as_taken_by("CumSum", matrix), build.const(axis, dtypes.INT32))
+            return total if total.dtype == matrix.dtype else self._numbers(total)
         # Before opset 11 there is no Range either. The sum is then a product with a triangle of ones.
         length = build.op("Gather", build.op("Shape", matrix), [axis])
         places = build.op("NonZero", build.op("Expand", np.ones(1, np.float32), length))

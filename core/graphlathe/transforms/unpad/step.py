@@ -42,7 +42,7 @@ class Step(Transform[UnpadOptions]):
 
     def __init__(self, options: UnpadOptions, source: Source) -> None:
         super().__init__(options, source)
-        self.name, self._rows_made, self._has_padded_sample = options.unpad or "", 0, False
+        self.name, self._rows_made, self._has_seen_sample = options.unpad or "", 0, False
 
     def check(self, model: Model) -> None:
         self._mask(model.graph)
@@ -69,11 +69,11 @@ class Step(Transform[UnpadOptions]):
         return feed | {self.name: rows.astype(mask.dtype)}
 
     def feeds_of(self, sample: Feed, label: str) -> list[Feed]:
-        """A sample without padding would prove little, so unless one has had some, a copy of it gets some."""
+        """A sample without padding would prove little, so if the first has none, a copy of it gets some."""
         mask = sample.get(self.name)
-        if self._has_padded_sample or mask is None or mask.ndim != 2 or mask.shape[1] < 2:
+        if self._has_seen_sample or mask is None or mask.ndim != 2 or mask.shape[1] < 2:
             return [sample]
-        self._has_padded_sample = True
+        self._has_seen_sample = True
         padded = mask * padded_rows(mask.shape[1])[0]
         return [sample, sample | {self.name: padded}] if mask.all() else [sample]
 
@@ -115,8 +115,8 @@ def _skip_padding(mask: Value, build: Builder) -> dict[str, list[Axes]]:
     packed = packed_nodes(model, mask, values.of_mask)
     if not packed:
         raise CannotConvert(
-            f"unpad: no layer is known to work on one row for each token of {mask.name!r}. A decoder's mask also covers "
-            "its cache, so it cannot be used. If only the names of the inputs' dims differ, set them with input_shapes"
+            f"unpad: no layer is known to work on one row for each token of {mask.name!r}. The mask of a "
+            "decoder also covers its cache. If only the names of the inputs' dims differ, set them with input_shapes"
         )
     reach, on_the_right_only = _reach(values, packed, build)
     ends = {end: _axes_to_clear(end, reach, mask) for end in graph.endpoints if end.value in reach.stale}
