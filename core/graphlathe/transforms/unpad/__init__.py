@@ -9,7 +9,8 @@ ROW_BY_ROW = Entry(
     "attend_row_by_row",
     "tuning",
     "With `unpad`, attention runs on each row of the batch at that row's own length",
-    exact=False, assumes="the batch is never empty, which onnxruntime's Scan refuses",
+    exact=False,
+    assumes="the batch is never empty, which onnxruntime's Scan refuses",
 )
 
 
