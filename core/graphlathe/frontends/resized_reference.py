@@ -6,9 +6,11 @@ from pathlib import Path
 
 from graphlathe.contract import Contract
 from graphlathe.errors import CannotConvert, InvalidOption
+from graphlathe.formats.sample_files import kind_of
 from graphlathe.frontends.original import Original
 from graphlathe.frontends.reference import Reference
 from graphlathe.frontends.resizing import Resizing
+from graphlathe.frontends.samples import read_samples
 from graphlathe.options import Options
 from graphlathe.transforms import TransformOptions
 from graphlathe.transforms.shapes.declaring import Change
@@ -83,9 +85,10 @@ def _with_samples_that_fit(
         return Reference(stand_in, options), []
     except InvalidOption:
         old_samples, prepared = [], before.prepared(at_old_size)
-        for path in paths:
+        # Pictures and text have no size of their own, since they are made to fit.
+        for path in (path for path in paths if kind_of(path, stand_in.task.label(path)) == "arrays"):
             with suppress(InvalidOption):
-                Reference.samples_in(before.with_samples([path]), prepared.model, prepared.transforms, at_old_size)
+                read_samples(before.with_samples([path]), prepared.model, at_old_size, prepared.transforms)
                 old_samples.append(path)
         if not old_samples:
             raise
