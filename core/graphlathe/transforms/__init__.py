@@ -14,8 +14,8 @@ from graphlathe.transforms.unpad import UnpadOptions
 class TransformOptions(
     ShapeOptions,
     PreprocessOptions,
-    PostprocessOptions,
     LastTokenOptions,
+    PostprocessOptions,
     UnpadOptions,
     IoTypeOptions,
     RenameOptions,
