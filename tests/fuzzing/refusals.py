@@ -11,6 +11,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from fuzzing.budgets import errors_of, has_budgets
 from fuzzing.editing import graphs_in, names, nodes_in, with_outputs
+from fuzzing.excuses import had_a_wrong_size
 from fuzzing.reference import run_all
 from graphlathe import GraphlatheError
 from graphs import session
@@ -127,6 +128,10 @@ def _is_missing_at_opset(case, opset, listed):
     def is_stuck(op):
         nodes = (entry for proto in models for entry in _typed_nodes(proto, op))
         is_avoided = op in case.options.get("avoid", ())
+        if case.is_bfloat16 and not any(
+            "bfloat16" in name for name in defs.get_schema("Cast", int(opset)).inputs[0].types
+        ):
+            return True
         return any(is_avoided or _does_not_fit(node, types, own, int(opset), must_run) for node, types, _ in nodes)
 
     return all(map(is_stuck, _named_ops(listed)))
@@ -141,14 +146,19 @@ def _lacks_bfloat16(case):
     return "bfloat16" in case.options["io_types"].values() and _opset(case) < 13
 
 
+@_explains(r"io_types: '(.*)' is a state or a token")
+def _is_a_state_that_stays(case, name):
+    return name in case.options.get("state", ()) and case.options.get("effects") != "lower"
+
+
+@_explains(r"its shape is \[0, [\d, ]+\] instead of \[0, ")
+def _declares_a_wrong_size_in_a_body(case):
+    return had_a_wrong_size(case.source, _unvalidated(case))
+
+
 @_explains(r"int8 needs opset 11")
 def _lacks_dynamic_quantization(case):
     return not defs.has("DynamicQuantizeLinear", _opset(case))
-
-
-@_explains(r"int8 needs effects=lower")
-def _keeps_effects(case):
-    return bool(case.state) and case.options.get("effects") != "lower"
 
 
 @_explains(r"cannot cut at '(.*)': its (?:rank|dtype) is neither")

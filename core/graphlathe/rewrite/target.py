@@ -29,6 +29,8 @@ class Target:
     largest_weight_pair = 254
     """The most that two neighbouring int8 weights of a product may add up to."""
     int8 = Int8Support()
+    uses_cpu_provider = True
+    """Whether results are meant for onnxruntime's CPU kernels, where running a small body costs little."""
 
     def __init__(self, name: str) -> None:
         self.name = name

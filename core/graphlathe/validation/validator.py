@@ -205,7 +205,7 @@ class Validator:
         only then does it run its integer kernels."""
         trials, notes = self.trials_for(result), list(self.notes)
         try:
-            plain = result.run(trials, result.as_deployed if as_deployed and not judge.strict else None)
+            plain = self._deployed_run(result, trials) if as_deployed and not judge.strict else result.run(trials)
         except RunFailed as error:
             return Validation(status="failed", reason=f"the result does not run: {error}")
         gotten = past_tied_scores(trials, plain, judge, notes)
@@ -232,6 +232,17 @@ class Validator:
         ]
         status, reason = ("failed", "; ".join(reasons)) if reasons else ("passed", None)
         return Validation(status=status, reason=reason, assumptions=notes, runs=listed, errors=errors)  # type: ignore[arg-type]
+
+    def _deployed_run(self, result: Runner, trials: Sequence[Trial]) -> list[Values]:
+        """As it is written, if the runtime's optimizer breaks the original too."""
+        try:
+            return result.run(trials, result.as_deployed)
+        except RunFailed as failure:
+            try:
+                self.original.run(self.trials, self.original.as_deployed)
+            except RunFailed:
+                return result.run(trials)
+            raise failure
 
     def errors(
         self, result: Runner, gotten: Sequence[Values], judge: Judge, *, with_summaries: bool = False
