@@ -148,6 +148,11 @@ class Variant(_Part):
     skip: list[str]
     speedup: float = Field(description="Against the result without `tune`.")
     chosen: bool = False
+    error: float | None = Field(
+        default=None,
+        description="Of the chosen variant: the relative error that it adds to the result without `tune`, "
+        "for the worst output on the timed input.",
+    )
 
 
 class Speed(_Part):
@@ -209,6 +214,9 @@ class Precision(_Part):
     error: float | None = Field(description="The largest of `errors`, or null if unmeasured.")
     errors: list[OutputError] = []
     converted: int
+    activations: dict[str, int] = Field(
+        default={}, description="For int8: how many of those have `dynamic`, `static` and `float` activations."
+    )
     kept: list[KeptNode]
     layers: list[LayerError] = Field(default=[], description="For int8, where the budget called for a search.")
 

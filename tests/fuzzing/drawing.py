@@ -12,6 +12,7 @@ from fuzzing.reference import first_run
 from graphlathe import InvalidOption, Options
 
 NOT_DRAWN = dict.fromkeys(("measure", "tune", "threads"), "timing takes two seconds a graph")
+NOT_DRAWN |= dict.fromkeys(("last_token", "unpad"), "no random graph is a decoder, or has a mask that hides padding")
 NOT_DRAWN |= dict.fromkeys(
     ("io_layouts", "input_mean", "input_std", "reverse_channels", "postprocess"),
     "the judge wants the original's numbers in and out; test_processing.py holds these against numpy",
@@ -171,6 +172,7 @@ DRAWS = {
     "state": (None, _state),
     "effects": (None, _effects),
     "precision": (None, _precision),
+    "activations": (0.3, _one_of("float")),
     "keep_precision": (0.15, lambda draw: draw.some(_ops(draw), 1)),
     "exact": (0.15, lambda draw: draw.options.get("precision") != "int8"),
     "target": (0.1, lambda draw: None if "exact" in draw.options else "onnxruntime"),

@@ -173,6 +173,6 @@ def tolerance_for(case, rules):
     if "float16" in text or b"to\x18\n" in case.plain.SerializeToString() or options.get("precision") == "fp16":
         return HALF
     # Another version of an op has another kernel, and so has a decomposition.
-    if not all(rule.exact for rule in rules.values()) or options.keys() & {"opset", "avoid"}:
+    if not all(rule.exact for rule in rules.values()) or options.keys() & {"opset", "avoid", "precision"}:
         return ROUNDING
     return tolerance_for_exact_rules(text)

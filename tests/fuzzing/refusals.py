@@ -11,13 +11,14 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from fuzzing.budgets import errors_of, has_budgets
 from fuzzing.editing import graphs_in, names, nodes_in, with_outputs
+from fuzzing.excuses import had_a_wrong_size
 from fuzzing.reference import run_all
 from graphlathe import GraphlatheError
 from graphs import session
 
 _CHECKS = {}
 _FOR_VALIDATION = ("max_error", "metric", "rtol", "atol", "runs", "seed", "test_shapes")
-_FOR_PRECISION = ("precision", "keep_precision", *_FOR_VALIDATION)
+_FOR_PRECISION = ("precision", "activations", "keep_precision", *_FOR_VALIDATION)
 _SMALLEST_LAYER = 1024
 _NEW_MEANINGS = {
     "Dropout": [12],
@@ -127,6 +128,10 @@ def _is_missing_at_opset(case, opset, listed):
     def is_stuck(op):
         nodes = (entry for proto in models for entry in _typed_nodes(proto, op))
         is_avoided = op in case.options.get("avoid", ())
+        if case.is_bfloat16 and not any(
+            "bfloat16" in name for name in defs.get_schema("Cast", int(opset)).inputs[0].types
+        ):
+            return True
         return any(is_avoided or _does_not_fit(node, types, own, int(opset), must_run) for node, types, _ in nodes)
 
     return all(map(is_stuck, _named_ops(listed)))
@@ -141,14 +146,19 @@ def _lacks_bfloat16(case):
     return "bfloat16" in case.options["io_types"].values() and _opset(case) < 13
 
 
+@_explains(r"io_types: '(.*)' is a state or a token")
+def _is_a_state_that_stays(case, name):
+    return name in case.options.get("state", ()) and case.options.get("effects") != "lower"
+
+
+@_explains(r"its shape is \[0, [\d, ]+\] instead of \[0, ")
+def _declares_a_wrong_size_in_a_body(case):
+    return had_a_wrong_size(case.source, _unvalidated(case))
+
+
 @_explains(r"int8 needs opset 11")
 def _lacks_dynamic_quantization(case):
     return not defs.has("DynamicQuantizeLinear", _opset(case))
-
-
-@_explains(r"int8 needs effects=lower")
-def _keeps_effects(case):
-    return bool(case.state) and case.options.get("effects") != "lower"
 
 
 @_explains(r"cannot cut at '(.*)': its (?:rank|dtype) is neither")
@@ -183,12 +193,16 @@ def _has_no_layer(case):
     weights = {
         t.name: t.dims for t in tensors if t.data_type == TensorProto.FLOAT and math.prod(t.dims) >= _SMALLEST_LAYER
     }
-    kept = {name for node in graph.node if not _may_change(case, node) for name in node.input}
+    others = (
+        n for n in graph.node if not _may_change(case, n) or n.op_type not in ("Conv", "Gather", "Gemm", "MatMul")
+    )
+    for name in {name for node in others for name in node.input} | {info.name for info in graph.output}:
+        weights.pop(name, None)  # it would be stored twice
 
     def is_layer(node):
         attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         if node.op_type == "Gather":
-            return len(weights.get(node.input[0], ())) == 2 and not attributes.get("axis") and node.input[0] not in kept
+            return len(weights.get(node.input[0], ())) == 2 and not attributes.get("axis")
         is_product = node.op_type in ("MatMul", "Gemm") and len(weights.get(node.input[1], ())) == 2
         is_conv = node.op_type == "Conv" and node.input[1] in weights and len(node.input) == 2 and len(case.samples) > 1
         return (is_product and not attributes.get("transA")) or is_conv

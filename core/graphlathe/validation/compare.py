@@ -15,6 +15,7 @@ _RELATIVE = {dtypes.DOUBLE: 1e-9, dtypes.FLOAT: 2e-4, dtypes.FLOAT16: 1e-2, dtyp
 _SCALE_SAMPLE = 4096
 _SMALLEST_MASK = 5e3
 _LARGEST_LOGIT = 5
+_SMALLEST_HALF = float(np.finfo(np.float16).tiny)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Tolerance:
         rtol, size = max(_RELATIVE[dtypes.from_numpy(want.dtype)], self.coarsest), _typical_size(want)
         if self.is_exponential and size and rtol <= _RELATIVE[dtypes.FLOAT]:
             rtol *= min(max(1, abs(math.log(size))), _LARGEST_LOGIT)
+        elif self.is_exponential and rtol > _RELATIVE[dtypes.FLOAT]:  # beside a 1, float16 has no digits for less
+            size = max(size, _SMALLEST_HALF * min(1.0, float(np.nanmax(want, initial=0))))
         rtol = rtol if self.rtol is None else self.rtol
         return rtol * self.slack, (rtol * size if self.atol is None else self.atol) * self.slack
 

@@ -9,6 +9,7 @@ from onnx import ValueInfoProto
 from graphlathe.contract import Adapter, Contract
 from graphlathe.errors import InvalidOption
 from graphlathe.ir import Array, Model, dtypes
+from graphlathe.ops.effects import DOMAIN, KERNEL_DOMAIN
 from graphlathe.passes.manager import Pass, PassManager
 from graphlathe.runtime import Feed
 from graphlathe.transforms.io_types import IoTypeOptions
@@ -26,6 +27,9 @@ class Step(Transform[IoTypeOptions]):
 
     def check(self, model: Model) -> None:
         self.adapter = Retyped(new_types(model.graph, self.options.io_types))
+        for value in (value for value in model.graph.inputs if value.name in self.adapter.types):
+            if any(user.operator.domain in (DOMAIN, KERNEL_DOMAIN) for user in value.users) and self.source.is_stateful:
+                raise InvalidOption(f"io_types: {value.name!r} is a state or a token, so it needs effects=lower")
 
     def apply(self, manager: PassManager, contract: Contract) -> None:
         types = new_types(manager.context.model.graph, self.options.io_types)
