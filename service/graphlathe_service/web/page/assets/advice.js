@@ -1,6 +1,6 @@
 // Choosing options from where the model will run and what matters.
 
-import { hasOption } from "./dom.js";
+import { byId } from "./dom.js";
 import { traitsOf } from "./traits.js";
 
 const GPUS = ["tensorrt", "cuda", "webgpu"];
@@ -23,8 +23,9 @@ function forSpeed(target, traits, hasSamples) {
 /** The smallest form that suits the runtime, and that the server can make. */
 function forSize(target, traits) {
   if (!traits.isCompressible) return [{ strip: true }, "It has no weights that could shrink, so names and notes are dropped."];
-  const forms = [traits.isDecoder && HAS_INT4_KERNELS.includes(target) && INT4, !GPUS.includes(target) && INT8_WEIGHTS, HALF];
-  return forms.find((form) => form && Object.entries(form[0]).every(([name, choice]) => hasOption(name, choice)));
+  const hasInt4 = [...byId("optimize-precision").options].some(({ value }) => value === "int4");
+  if (hasInt4 && traits.isDecoder && HAS_INT4_KERNELS.includes(target)) return INT4;
+  return GPUS.includes(target) ? HALF : INT8_WEIGHTS;
 }
 
 /** Gives options by name, and what they do in words. */

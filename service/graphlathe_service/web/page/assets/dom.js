@@ -2,12 +2,6 @@
 
 export const byId = (id) => document.getElementById(id);
 
-/** Whether the server has this option, and this choice for it. */
-export function hasOption(name, choice) {
-  const field = byId(`optimize-${name}`);
-  return Boolean(field) && (!field.options || [...field.options].some(({ value }) => value === choice));
-}
-
 /** Children that are false, null or undefined are left out. */
 export function fill(parent, ...children) {
   parent.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));

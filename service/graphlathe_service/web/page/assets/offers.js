@@ -1,6 +1,6 @@
 // The fields that fit the attached model. Each adds an entry to an option: its `prefix`, and then what it holds.
 
-import { byId, element, fill, hasOption } from "./dom.js";
+import { byId, element, fill } from "./dom.js";
 import { traitsOf } from "./traits.js";
 import { typeOf } from "./words.js";
 
@@ -65,8 +65,8 @@ export function showOffers(model, other) {
     traits && [
       sizes(traits.needed),
       traits.picture?.dtype?.startsWith("float") && scaling(traits.picture),
-      traits.mask && hasOption("unpad") && offer("Skip the padding", `Tokens that ${traits.mask.name} masks cost no time, and give zeros.`, toggle("unpad", traits.mask.name)),
-      traits.isDecoder && hasOption("last_token") && offer("Only the last token", "Its logits are all that generating text needs.", toggle("last_token", "on")),
+      traits.mask && offer("Skip the padding", `Tokens that ${traits.mask.name} masks cost no time, and give zeros.`, toggle("unpad", traits.mask.name)),
+      traits.isDecoder && offer("Only the last token", "Its logits are all that generating text needs.", toggle("last_token", "on")),
     ],
   );
   fill(byId("connections"), model && other && connections(model, other));
