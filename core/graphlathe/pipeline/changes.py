@@ -9,6 +9,7 @@ from graphlathe.report import Change, ChangeKind, Changes
 from graphlathe.rewrite.journal import Journal, Origin, Step
 
 _CUT = "cut"
+_BY_NO_RULE = Step((), (), is_fusion=False)
 
 
 def map_changes(original: Mapping[str, str], model: Model, journal: Journal, *, is_cut: bool) -> Changes:
@@ -46,11 +47,13 @@ def _written_nodes(original: Mapping[str, str], model: Model, journal: Journal) 
     """Each node's first output as the file names it, its op and its origin."""
     scope = Namer(model).scope(model.graph, {}, set())
     for node, origin in journal.origins.items():
-        yield next((scope.names[value] for value in node.outputs if value), ""), node.operator.op_type, origin
+        name, op = next((scope.names[value] for value in node.outputs if value), ""), node.operator.op_type
+        is_from_a_front_end = isinstance(origin, str) and original.get(origin) != op
+        yield name, op, _BY_NO_RULE if is_from_a_front_end else origin
     for endpoint in scope.copies:  # the writer makes an Identity for each
         if not is_cheap_to_repeat(endpoint.value):
             name = endpoint.name
-            yield name, "Identity", name if original.get(name) == "Identity" else Step((), (), is_fusion=False)
+            yield name, "Identity", name if original.get(name) == "Identity" else _BY_NO_RULE
 
 
 def _fused_originals(steps: Iterable[Step]) -> dict[str, Sequence[str]]:
