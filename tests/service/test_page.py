@@ -257,7 +257,7 @@ def test_what_is_offered_and_advised_fits_the_model(server, chromium):
         visit.sees("#status.failed", "")
         visit.fill("optimize-max_error", "")
         button(page, "Try again with the same answers").click()
-        visit.sees("#status", "Nothing changed")
+        visit.sees("#status", "it gives the same answers")
 
 
 def test_a_job_from_the_api_has_its_marks_and_its_trace_and_names_stay_text(server, chromium):
