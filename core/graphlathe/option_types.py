@@ -48,11 +48,22 @@ def _spelled_shapes(entries: list[str]) -> list[tuple[str, list[str]]]:
     parts = [part for entry in entries for part in (entry.split(",") if _TRTEXEC_LIST.fullmatch(entry) else [entry])]
     shapes = []
     for name, dims in _pairs(parts, "x:1,3,224,224"):
-        inner = dims.strip().removeprefix("[").removesuffix("]").removeprefix("(").removesuffix(")")
-        spelled = inner.split(",") if "," in inner else _TIMES.split(inner)
         unquoted = name[1:-1] if len(name) > 2 and name[0] == name[-1] == "'" else name
-        shapes.append((unquoted, [dim.strip() for dim in spelled] if inner else []))
+        shapes.append((unquoted, _spelled_dims(dims)))
     return shapes
+
+
+def _spelled_dims(dims: str) -> list[str]:
+    inner = dims.strip().removeprefix("[").removesuffix("]").removeprefix("(").removesuffix(")")
+    spelled = inner.split(",") if "," in inner else _TIMES.split(inner)
+    return [dim.strip() for dim in spelled] if inner else []
+
+
+def _with_listed_dims(shapes: Any) -> Any:
+    """A table of shapes may spell each as a flag does."""
+    if not isinstance(shapes, Mapping):
+        return shapes
+    return {name: _spelled_dims(dims) if isinstance(dims, str) else dims for name, dims in shapes.items()}
 
 
 def size_or_name(given: Any) -> Any:
@@ -65,7 +76,7 @@ def size_or_name(given: Any) -> Any:
 
 
 def named_shapes(given: Any) -> Any:
-    return dict(_spelled_shapes(given)) if _is_spelled(given := listed(given)) else given
+    return dict(_spelled_shapes(given)) if _is_spelled(given := listed(given)) else _with_listed_dims(given)
 
 
 def mapping(example: str, separator: str) -> BeforeValidator:
@@ -77,7 +88,8 @@ def mapping(example: str, separator: str) -> BeforeValidator:
 
 def shape_runs(given: Any) -> Any:
     if not _is_spelled(given := listed(given)):
-        return [given] if isinstance(given, Mapping) else given
+        given = [given] if isinstance(given, Mapping) else given
+        return list(map(_with_listed_dims, given)) if isinstance(given, list | tuple) else given
     runs: list[dict[str, list[str]]] = []
     for name, dims in _spelled_shapes(given):
         if not runs or name in runs[-1]:

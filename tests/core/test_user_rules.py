@@ -6,13 +6,9 @@ import pytest
 import graphlathe
 from graphs import assert_equivalent, fired, model, ops, optimize, parse
 from loops import WEIGHTS, branch, graph, loop
+from parsers.seeds import rule
 
 QUICK_GELU = Path(__file__).parents[2] / "examples/quick_gelu.rules"
-
-
-def rule(name, pattern, replacement, signature="(x) => (y)", opset=18):
-    header = f'<domain: "{{}}", opset_import: ["" : {opset}]>\n{name} {signature} {{{{ {{}} }}}}\n'
-    return header.format("pattern", pattern) + header.format("replacement", replacement)
 
 
 def checked(proto, rules, **options):

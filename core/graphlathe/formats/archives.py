@@ -15,6 +15,7 @@ from typing import IO, NamedTuple
 
 from graphlathe.errors import InvalidModel
 from graphlathe.formats.source import PYTORCH, not_a_model
+from graphlathe.formats.tars import Tar
 from graphlathe.ir import Scratch
 from graphlathe.limits import Limits
 from graphlathe.option_types import TEXT_SUFFIXES
@@ -31,6 +32,8 @@ _DAMAGE = (
     zlib.error,
     lzma.LZMAError,
     EOFError,
+    IndexError,
+    OverflowError,
     NotImplementedError,
     RuntimeError,
     ValueError,
@@ -66,7 +69,7 @@ def unpack(path: Path, scratch: Scratch, limits: Limits) -> tuple[Path, Path]:
                 _check(members, limits)  # a zip lists its files, so nothing need be unpacked to refuse it
                 return _extract(members, scratch.new_file(), limits)
         if head[_TAR_MAGIC] == b"ustar" or head.startswith(_OTHER_COMPRESSORS):
-            with tarfile.open(path) as tar:
+            with Tar.open(path) as tar:
                 found = _extract(_tarred(tar), scratch.new_file(), limits)
                 while tar.fileobj.read(_CHUNK_BYTES):  # the checksum comes after the tar's last block
                     limits.check("max_unpacked_size", tar.fileobj.tell() - tar.offset, "the unpacked bytes")
@@ -91,9 +94,10 @@ def is_bundle(path: Path) -> bool:
     """Whether it is an archive that may hold more than the model."""
     head = _head(path)
     may_be_tar = head[_TAR_MAGIC] == b"ustar" or head.startswith((_GZIP, *_OTHER_COMPRESSORS))
-    with suppress(*_DAMAGE):
-        return head.startswith(_ZIP) or (may_be_tar and tarfile.is_tarfile(path))
-    return False
+    if may_be_tar:
+        with suppress(InvalidModel, *_DAMAGE), Tar.open(path):
+            return True
+    return head.startswith(_ZIP)
 
 
 def _zipped(archive: zipfile.ZipFile) -> Iterator[_Member]:
@@ -117,6 +121,8 @@ def _checked(members: Iterable[_Member], limits: Limits) -> Iterator[tuple[PureP
         limits.check("max_unpacked_size", size, "the unpacked bytes")
         if count >= _MOST_MEMBERS:
             raise InvalidModel(f"the archive has more than {_MOST_MEMBERS:,} files")
+        if member.size < 0:
+            raise InvalidModel(f"the archive is damaged: {member.name!r} has a negative size")
         if name.is_absolute() or ".." in name.parts or len(bytes(Path(name))) > 255:
             raise InvalidModel(f"the archive's file {member.name!r} is not a short relative path inside it")
         if not member.is_plain:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -68,8 +69,8 @@ def parse_flat(text: str) -> ModelProto:
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(result := dict(pairs)) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {max(keys, key=keys.count)!r} stands twice in one object")
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} stands twice in one object")
     return result
 
 
@@ -107,8 +108,9 @@ def _checked(kind: Any, given: Any, path: str) -> Any:
 
 
 def _store_notes(proto: Any, part: flat.Noted, path: str) -> None:
-    with _at(f"{path}.extra"):
-        json_format.ParseDict(part.extra, proto)
+    if part.extra:
+        with _at(f"{path}.extra"):
+            json_format.ParseDict(part.extra, proto)
     with _at(path):
         for field in ("name", "doc_string"):
             if text := getattr(part, field):
@@ -203,7 +205,7 @@ class _Reader:
         )
 
     def info(self, number: int) -> ValueInfoProto:
-        info, var, path = ValueInfoProto(), self.vars.get(number, flat.Var()), f"{self.path}.vars.{number}"
+        info, var, path = ValueInfoProto(), self.vars.get(number) or flat.Var(), f"{self.path}.vars.{number}"
         _store_notes(info, var, path)
         info.name = self.names[number]
         if var.type:
@@ -263,6 +265,8 @@ def _type(described: flat.TensorType | flat.OtherType, path: str) -> TypeProto:
 
 def _tensor(tensor: flat.FlatTensor, path: str) -> TensorProto | SparseTensorProto:
     dtype, shape, data = _dtype(tensor.dtype, path), tensor.shape, tensor.data
+    if shape and len(shape) > 64:
+        raise _error(f"{path}.shape", "a tensor has at most 64 axes")
     with _at(f"{path}.data"):
         if isinstance(data, str) and dtype != dtypes.STRING and data not in ("NaN", "Infinity", "-Infinity"):
             if shape is None:
@@ -284,12 +288,12 @@ def _tensor(tensor: flat.FlatTensor, path: str) -> TensorProto | SparseTensorPro
 
 def _array(items: Any, dtype: int, path: str) -> Any:
     if dtype == dtypes.STRING:
-        return np.array([_bytes(_checked(_ITEM_TYPES["string"], item, path)) for item in items.flat], object).reshape(
-            items.shape
-        )
+        return np.array(
+            [_bytes(_checked(_ITEM_TYPES["string"], item, path)) for item in items.ravel()], object
+        ).reshape(items.shape)
     name = dtypes.NAMES[dtype]
     is_whole = "int" in name or dtype == dtypes.BOOL
-    for item in items.flat:
+    for item in items.ravel():
         if not (
             isinstance(item, int)
             or (isinstance(item, float) and (item.is_integer() or not is_whole))

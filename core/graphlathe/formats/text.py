@@ -2,6 +2,7 @@
 
 import onnx.parser
 import onnx.printer
+from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from graphlathe.errors import InvalidModel, InvalidOption
@@ -11,7 +12,7 @@ from graphlathe.formats.skeleton import Skeleton, graphs_in, tensors_in
 def parse_text(text: str) -> ModelProto:
     try:
         return onnx.parser.parse_model(text)
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError, DecodeError) as error:
         cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         raise InvalidModel(f"the file is text, but not a model in ONNX text: {' '.join(cause.split())[:400]}") from None
 

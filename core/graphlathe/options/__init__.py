@@ -55,6 +55,8 @@ class SplitOptions(Options):
     def _suits_a_split(self) -> Self:
         if not self.parts:
             raise ValueError("option parts: a split needs at least one group of value names")
+        if not all(name for group in self.parts for name in group):
+            raise ValueError("option parts: a value's name is empty")
         if self.outputs or self.format != "onnx":
             raise ValueError("a split takes its outputs from `parts`, and its format is onnx")
         if self.measure or self.tune or self.io_types:

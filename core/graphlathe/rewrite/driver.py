@@ -1,5 +1,6 @@
 """The worklist driver: offers each node to the rules for its op, until nothing changes. It trusts no rule."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,12 +14,14 @@ from graphlathe.rewrite.builder import Builder
 from graphlathe.rewrite.context import Context
 from graphlathe.rewrite.editor import dead_after
 from graphlathe.rewrite.insertion import freed_bytes
-from graphlathe.rewrite.rule import Mismatch, Rule
+from graphlathe.rewrite.rule import USER_FAMILY, Mismatch, Rule
 
 Changes = dict[Value, Value]
 
 _LONGEST_LINEAGE = 500
 """How often a node may be replaced by one that is replaced again. No terminating set of rules comes near."""
+_MOST_DESCENDANTS = 3000
+"""How many nodes a user's rules may make of one. A rule that doubles its matches never gets a long lineage."""
 _SMALL_CHANGE_BYTES = 256
 _MOST_GROWTH = 1.01
 
@@ -41,6 +44,7 @@ class _Lineage(NamedTuple):
     length: int
     rule: str
     earlier: "_Lineage | None"
+    origin: Node | None
 
     def recent_rules(self) -> set[str]:
         names, link = set(), self
@@ -50,7 +54,7 @@ class _Lineage(NamedTuple):
         return names
 
 
-_ORIGINAL = _Lineage(0, "", None)
+_ORIGINAL = _Lineage(0, "", None, None)
 
 
 @np.errstate(all="ignore")  # rules check the numbers that they compute
@@ -60,6 +64,8 @@ def rewrite_graph(graph: Graph, context: Context, rules: Mapping[str, Sequence[R
     if rules:
         mark_graph(graph, context.model)
     build, lineages = Builder(graph, context), dict[Node, _Lineage]()
+    has_user_rules = any(each[0].family == USER_FAMILY for each in rules.values())  # they run apart from ours
+    descendants = Counter[Node]()
     build.sweep()
     build.queue(graph.nodes)
     while node := build.next_node():
@@ -72,8 +78,11 @@ def rewrite_graph(graph: Graph, context: Context, rules: Mapping[str, Sequence[R
             for name in build.steps:
                 context.count(name, node)
             earlier = lineages.pop(node, _ORIGINAL)
-            lineage = _Lineage(earlier.length + 1, build.steps[-1], earlier)
-            if lineage.length > _LONGEST_LINEAGE:
+            origin = earlier.origin or node
+            lineage = _Lineage(earlier.length + 1, build.steps[-1], earlier, origin)
+            if has_user_rules:
+                descendants[origin] += len(build.new_nodes)
+            if lineage.length > _LONGEST_LINEAGE or (has_user_rules and descendants[origin] > _MOST_DESCENDANTS):
                 raise endless(lineage.recent_rules())
             lineages.update(dict.fromkeys([node, *build.new_nodes], lineage))
             for old, new in changes.items():
@@ -118,7 +127,7 @@ def _try(rule: Rule, node: Node, build: Builder) -> Changes | None:
         changes = build.also_replaced | _changes(node, results)
     except Mismatch:
         return None
-    except (GraphlatheError, MemoryError, OSError):
+    except (FaultyRules, GraphlatheError, MemoryError, OSError):
         raise
     except Exception as error:
         raise FaultyRules([rule.name], f"{rule.name} raised {type(error).__name__} on {node}: {error}") from error

@@ -121,5 +121,5 @@ def _near_miss(rule: Rule, node: Node) -> Verdict | None:
     match = Match(notes_misses=True)
     if any(True for _ in matcher.pattern.match(node.output, None, match)):
         return None
-    is_near = match.furthest and match.furthest.nodes >= max(2, len(matcher.pattern.needed_nodes()) / 2)
+    is_near = match.furthest and match.furthest.nodes >= max(2, len(matcher.pattern.needed_nodes) / 2)
     return Verdict(node, str(match.furthest)) if is_near else None

@@ -10,6 +10,7 @@ first. A keyword matches a parameter, be that an attribute, an input or a defaul
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -42,6 +43,8 @@ class Match:
         """By a variable's name, and by each subpattern itself."""
         self.nodes: list[Node] = []
         self.may_be_shared: list[Node] = []
+        self.steps = 0
+        """How many nodes it has tried. Only a user's patterns count them."""
         self.furthest = Miss(0, None, None, None) if notes_misses else None
 
     def bind(self, key: Hashable, thing: object) -> Matches:
@@ -67,9 +70,10 @@ class Pattern:
     def match(self, thing: Any, reader: Node | None, match: Match) -> Matches:
         raise NotImplementedError
 
+    @cached_property  # a subpattern that is used twice would double the work
     def needed_nodes(self) -> set[Pattern]:
         """The subpatterns that stand for a node in even the smallest match."""
-        return set[Pattern]([self] if self.roots else []).union(*(part.needed_nodes() for part in self.parts))
+        return set[Pattern]([self] if self.roots else []).union(*(part.needed_nodes for part in self.parts))
 
     def named(self, name: str) -> Pattern:
         """The same pattern, which also binds the value that it matches."""
@@ -242,8 +246,9 @@ class Either(Pattern):
         for way in self.parts:
             yield from way.match(thing, reader, match)
 
+    @cached_property
     def needed_nodes(self) -> set[Pattern]:
-        return min((way.needed_nodes() for way in self.parts), key=len)
+        return min((way.needed_nodes for way in self.parts), key=len)
 
 
 class _Wrapped(Pattern):
@@ -257,8 +262,9 @@ class _Wrapped(Pattern):
             yield from match.bind(self.name or self, thing)
             del match.may_be_shared[shared_before:]
 
+    @cached_property
     def needed_nodes(self) -> set[Pattern]:
-        return self.parts[0].needed_nodes()
+        return self.parts[0].needed_nodes
 
 
 def shared(pattern: Pattern) -> Pattern:

@@ -16,6 +16,8 @@ Replacement: TypeAlias = Value | Sequence[Value] | None
 Function = TypeVar("Function", bound=Callable[..., Replacement])
 T = TypeVar("T")
 
+USER_FAMILY = "user"
+
 
 class Mismatch(Exception):
     """A condition of a rule does not hold. The message is the reason that `explain` gives."""
@@ -36,7 +38,7 @@ class Matcher:
     ) -> None:
         self.pattern, self.function, self.names, self.is_shared = pattern, function, names, shared
         ways = pattern.parts if isinstance(pattern, Either) else [pattern]
-        self.reach = sum(way.needed_nodes() > ways[-1].needed_nodes() for way in ways)
+        self.reach = sum(way.needed_nodes > ways[-1].needed_nodes for way in ways)
         """How many ways go on where the last one ends, as a normalization does with its scale and its bias."""
 
     def __call__(self, node: Node, build: Builder) -> Replacement:

@@ -1,13 +1,12 @@
 """The caller's own validation inputs."""
 
-import zipfile
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
-from graphlathe.errors import InvalidOption, unknown_name
+from graphlathe.errors import GraphlatheError, InvalidOption, unknown_name
 from graphlathe.ir import Array, Model, Value, dtypes
 from graphlathe.ir.declarations import DeclaredDim, declared_shape, fits
 from graphlathe.limits import Limits
@@ -15,6 +14,7 @@ from graphlathe.runtime import Feed
 from graphlathe.transforms.transform import AnyTransform
 
 _MOST_SLICES = 6
+_PICKLE = "a PyTorch file or another pickle, which can run code; save its arrays with numpy.savez"
 
 
 def load_samples(
@@ -48,15 +48,30 @@ def _read(path: Path, label: str, limits: Limits) -> dict[str, Array]:
         with path.open("rb") as file:
             if not (magic := file.read(len(np.lib.format.MAGIC_PREFIX))):
                 raise InvalidOption(f"samples: {label!r} is empty")
+            if magic.startswith(b"\x80"):
+                raise InvalidOption(f"samples: {label!r} is {_PICKLE}")
             if magic == np.lib.format.MAGIC_PREFIX:
                 limits.check("max_validation_size", path.stat().st_size, f"the bytes of the sample {label!r}")
-                return {"arr_0": np.array(np.load(path, mmap_mode="r"))}
+                return {"arr_0": np.array(_plain(np.load(path, mmap_mode="r"), label, "it"))}
             with np.lib.npyio.NpzFile(file) as archive:
                 size = sum(member.file_size for member in archive.zip.infolist()) if archive.zip else 0
                 limits.check("max_validation_size", size, f"the bytes of the sample {label!r}")
-                return {name: np.asarray(archive[name]) for name in archive.files}
-    except (OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InvalidOption(f"samples: {label!r} is not an .npz file of plain arrays: {error}") from None
+                if any(name.endswith("data.pkl") for name in archive.files):
+                    raise InvalidOption(f"samples: {label!r} is {_PICKLE}")
+                return {name: _plain(archive[name], label, repr(name)) for name in archive.files}
+    except GraphlatheError:
+        raise
+    except Exception as error:  # numpy evaluates a header as Python, and each compressor has errors of its own
+        cause = "its header is cut off" if isinstance(error, TokenError) else error
+        cause = "its shape is too large" if isinstance(error, OverflowError | MemoryError) else cause
+        raise InvalidOption(f"samples: {label!r} is not an .npz file of plain arrays: {cause}") from None
+
+
+def _plain(content: Array | bytes, label: str, name: str) -> Array:
+    """Elements without bytes would pass the limit on size, however many they are."""
+    if isinstance(content, bytes) or not content.itemsize:
+        raise InvalidOption(f"samples: {label!r} is not an .npz file of plain arrays: {name} is no such array")
+    return content
 
 
 def _by_input(arrays: dict[str, Array], model: Model, label: str) -> dict[str, Array]:

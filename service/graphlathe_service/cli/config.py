@@ -1,14 +1,20 @@
 """Options that are kept in a file."""
 
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import click
 
 from graphlathe.errors import unknown_name
 
 _FILES = ("rules", "samples")
+_PYPROJECT_TABLES = ("project", "build-system", "tool", "dependency-groups")
+_MOST_CHARACTERS, _MOST_KEY_PARTS = 1 << 20, 32
+_LONG_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MOST_KEY_PARTS}}}"""
+"""The time and the memory that tomllib takes grow with the square of a key's parts."""
 
 
 def read_config(path: Path, known: Collection[str]) -> dict[str, object]:
@@ -16,14 +22,11 @@ def read_config(path: Path, known: Collection[str]) -> dict[str, object]:
 
     It may come with a stranger's repository, so it names no server, library or report: only `known` options and files.
     """
-    import tomllib
-
-    try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise click.UsageError(f"--config {str(path)!r} is not a TOML file in UTF-8: {error}") from None
+    table = _parsed(path)
     if isinstance(tools := table.get("tool"), dict) and "graphlathe" in tools:
         table = tools["graphlathe"]
+    elif table.keys() & _PYPROJECT_TABLES:
+        raise click.UsageError(f"--config {str(path)!r} has no table [tool.graphlathe]")
     if not isinstance(table, dict):
         raise click.UsageError(f"--config {str(path)!r}: tool.graphlathe must be one table, written [tool.graphlathe]")
     options: dict[str, object] = {name.replace("-", "_"): value for name, value in table.items()}
@@ -35,3 +38,19 @@ def read_config(path: Path, known: Collection[str]) -> dict[str, object]:
         for missing in (each for each in paths if not os.path.isfile(each)):  # noqa: PTH113
             raise click.UsageError(f"--config {str(path)!r} names {str(missing)!r} under {name}, which is no file")
     return options
+
+
+def _parsed(path: Path) -> Any:
+    import tomllib
+
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_CHARACTERS + 1)
+        if len(text) > _MOST_CHARACTERS:
+            raise click.UsageError(f"--config {str(path)!r} is longer than {_MOST_CHARACTERS:,} characters")
+        if key := re.search(_LONG_KEY, text):
+            line = text.count("\n", 0, key.start()) + 1
+            raise click.UsageError(f"--config {str(path)!r}, line {line}: a key has over {_MOST_KEY_PARTS} parts")
+        return tomllib.loads(text)
+    except (OSError, ValueError, RecursionError) as error:
+        raise click.UsageError(f"--config {str(path)!r} is not a TOML file in UTF-8: {error}") from None

@@ -68,7 +68,8 @@ class Member:
         """A sample that names no input goes to every model, and is refused there if it does not fit."""
         with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(sample) as archive:
             names = {name.removesuffix(".npy") for name in archive.namelist()}
-            return self.required <= names <= self.inputs or all(name.startswith("arr_") for name in names)
+            is_named = any(name.endswith(".npy") and not name.startswith("arr_") for name in archive.namelist())
+            return self.required <= names <= self.inputs or not is_named
         return True
 
     def own_options(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Fuzzing the parsers: what they start from, how that is damaged, and what must hold."""
