@@ -7,6 +7,7 @@ from typing import Any
 import click
 from pydantic import ValidationError
 
+from graphlathe.extras import how_to_install
 from graphlathe_service.settings import Settings, variable
 
 
@@ -35,11 +36,15 @@ def _check_cluster(settings: Settings) -> None:
         from graphlathe_service.jobs.cluster.queue import open_queue
         from graphlathe_service.jobs.cluster.storage import load_driver
     except ModuleNotFoundError as error:
-        raise click.UsageError(
-            f"{variable('redis_url')} needs the package {error.name}; install Graphlathe with its extra [cluster]"
-        ) from None
+        raise _lacks_the_extra("redis_url", error) from None
     for name, check in (("redis_url", open_queue), ("storage_url", load_driver)):
         try:
             check(settings)
         except (ValueError, ImportError) as error:
+            if isinstance(error.__cause__, ModuleNotFoundError) and error.__cause__.name == "s3fs":
+                raise _lacks_the_extra(name, error.__cause__) from None
             raise click.UsageError(f"{variable(name)} cannot be used: {error}") from None
+
+
+def _lacks_the_extra(setting: str, error: ModuleNotFoundError) -> click.UsageError:
+    return click.UsageError(f"{variable(setting)} needs the package {error.name}; {how_to_install('cluster')}")

@@ -22,7 +22,6 @@ class Mnn(Listed):
         "Erf": [_is_part_of_a_gelu],
         "MatMul": [has_a_vector_operand],
     }
-    how_to_install = "install Graphlathe with its extra mnn"
 
     def host(self) -> list[str]:
         return python_host(self.name, Path(__file__).with_name("loader.py"))

@@ -13,7 +13,6 @@ class OpenCv(Listed):
         "LayerNormalization": [is_in_float16],
         "MatMul": [has_a_vector_operand],
     }
-    how_to_install = "install Graphlathe with its extra opencv"
 
     def host(self) -> list[str]:
         return python_host(self.name, Path(__file__).with_name("loader.py"))

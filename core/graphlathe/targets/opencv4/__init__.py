@@ -14,9 +14,6 @@ class OpenCv4(OpenCv):
     """From 13 on, Unsqueeze and others take as inputs what it can only read from attributes."""
     needs_static_shapes = True
     quirks = OpenCv.quirks | {"*": [_reads_a_boolean_constant]}
-    how_to_install = (
-        "install Graphlathe with its extra opencv4, or set GRAPHLATHE_OPENCV4_PYTHON to a Python that has it"
-    )
 
 
 TARGET = OpenCv4("opencv4")

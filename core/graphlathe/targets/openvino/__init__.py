@@ -10,7 +10,6 @@ from graphlathe.targets.quirks import for_recurrent_layers, has_sequence_lengths
 class OpenVino(Listed):
     title = "OpenVINO"
     quirks = for_recurrent_layers(has_sequence_lengths)
-    how_to_install = "install Graphlathe with its extra openvino"
 
     def host(self) -> list[str]:
         return python_host(self.name, Path(__file__).with_name("loader.py"))

@@ -6,6 +6,7 @@ standard ops, in the forms that onnxruntime's CPU provider runs correctly. The o
 
 import copy
 import math
+import os
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Self
 
@@ -48,7 +49,6 @@ class Portable(Target):
     needs_static_shapes, has_threads = False, True
     is_the_reference = False
     """Whether it is the runtime that validates."""
-    how_to_install = ""
     is_run = False
     """Whether this job runs its results in the runtime itself."""
     distrusted: Mapping[Kind, Obstacle] = {}
@@ -77,7 +77,18 @@ class Portable(Target):
         return Backend(self.name, self.title, command, scratch.new_file())
 
     def why_not_run(self, error: RunFailed) -> str:
-        return f"it was not run in {self.title} ({error}); for that, {self.how_to_install}"
+        return f"it was not run in {self.title} ({error}); for that, {self.how_to_install()}"
+
+    def how_to_install(self) -> str:
+        """A runtime's extra has the target's name."""
+        from graphlathe.extras import how_to_install
+
+        variable, install = f"GRAPHLATHE_{self.name.upper()}_PYTHON", how_to_install(self.name)
+        return (
+            f"set {variable} to a Python that has it, or unset that and {install}"
+            if variable in os.environ
+            else install
+        )
 
     def for_job(self, *, is_run: bool, distrusted: Mapping[Kind, Obstacle] | None = None) -> Self:
         own = copy.copy(self)

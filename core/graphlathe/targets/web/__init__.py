@@ -1,5 +1,6 @@
 """onnxruntime-web on WebAssembly, which has the kernels of onnxruntime's CPU provider. It is run in node."""
 
+import os
 from pathlib import Path
 
 from graphlathe.ir import Node, dtypes
@@ -9,7 +10,11 @@ from graphlathe.targets.portable import kernels
 
 class Web(Listed):
     title = "onnxruntime-web"
-    how_to_install = "install node, and run `npm install onnxruntime-web` here or with --global"
+
+    def how_to_install(self) -> str:
+        if "GRAPHLATHE_IMAGE_EXTRAS" in os.environ:
+            return f"build the image with it: `docker build --build-arg ONNXRUNTIME_WEB={self.version} -t graphlathe .`"
+        return "install node, and run `npm install onnxruntime-web` here or with --global"
 
     def unlisted(self, node: Node) -> str | None:
         """onnxruntime computes float16 in float32 where it has no kernel, and spells out an op that ONNX defines."""
