@@ -1,11 +1,13 @@
 """Small models, each made to provoke one behaviour of the service."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
 
+STUCK_RUNTIME = Path(__file__).with_name("stuck_runtime.py")
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "custom" : 1]>\n'
 REDUCIBLE_TEXT = HEADER + "g (float[N,3] x) => (float[N,3] y) { t = Transpose(x)  u = Transpose(t)  y = Relu(u) }"
 

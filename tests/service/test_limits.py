@@ -9,8 +9,8 @@ import pytest
 
 from graphs import model
 from service.cluster import cluster
-from service.harness import ASYNC, GRAPHLATHE, environment_with, eventually, problem, serve
-from service.models import REDUCIBLE, endless, with_weights
+from service.harness import ASYNC, GRAPHLATHE, environment_with, eventually, has_ended, problem, serve
+from service.models import REDUCIBLE, STUCK_RUNTIME, endless, with_weights
 
 BACK_ENDS = [
     pytest.param(serve, id="embedded"),
@@ -21,7 +21,11 @@ BACK_ENDS = [
 @pytest.fixture(scope="module", params=BACK_ENDS)
 def tight(request, tmp_path_factory):
     limits = {"max_upload_size": "100kB", "max_queue_length": 1, "job_memory_limit": "250MiB", "result_quota": "150kB"}
-    with request.param(tmp_path_factory.mktemp("tight"), workers=1, cache=False, max_nodes=20, **limits) as server:
+    folder = tmp_path_factory.mktemp("tight")
+    python = folder / "python"  # its `tract` is stuck, in a process below a wrapper's
+    python.write_text(f'#!/bin/sh\n"{sys.executable}" "$1" "$2" "{STUCK_RUNTIME}" "$4"; :')
+    python.chmod(0o700)
+    with request.param(folder, workers=1, cache=False, max_nodes=20, tract_python=python, **limits) as server:
         yield server
 
 
@@ -49,6 +53,22 @@ def test_the_memory_limit(tight):
     assert "GRAPHLATHE_JOB_MEMORY_LIMIT" in problem(tight.optimize(endless(megabytes=200)), 422, "memory-limit")
     assert tight.workers() == []
     assert tight.optimize(REDUCIBLE).status_code == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells private memory apart")
+def test_the_memory_of_a_runtimes_host_counts(tight):
+    reply = tight.optimize(model("Relu(hungry)", hungry="float[2]").SerializeToString(), target="tract")
+    assert "GRAPHLATHE_JOB_MEMORY_LIMIT" in problem(reply, 422, "memory-limit")
+
+
+def test_a_job_that_is_stuck_in_a_runtime_says_so_and_leaves_no_process_when_cancelled(tight):
+    job_id = tight.submit(REDUCIBLE, target="tract")
+    eventually(lambda: tight.job(job_id)["progress"] == "run in tract" and "stuck" in tight.files_of(job_id))
+    [worker] = tight.workers()
+    processes = worker.children(recursive=True)
+    assert sum(str(STUCK_RUNTIME) in process.cmdline() for process in processes) == 1
+    assert tight.http.delete(f"/jobs/{job_id}").status_code == 204
+    assert eventually(lambda: all(map(has_ended, processes)) and tight.files_of(job_id) == [])
 
 
 def test_the_librarys_limits_reach_the_job(tight):

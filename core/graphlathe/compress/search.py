@@ -22,10 +22,17 @@ def cheapest_levels(scheme: Scheme, trial: Trial, is_short_of_time: Callable[[],
     steps = scheme.refinements()
     if not scheme.ranks_refinements:
         return _without_needless_groups(scheme, steps, trial, is_short_of_time)
+    is_any_enough = False
     for aim in dict.fromkeys([scheme.headroom, 1]):
 
         def is_enough(count: int, aim: float = aim) -> bool:
-            return not scheme.converts_anything(dict(steps[:count])) or trial(dict(steps[:count])) <= aim
+            nonlocal is_any_enough
+            if not scheme.converts_anything(levels := dict(steps[:count])):
+                return True
+            if is_any_enough and is_short_of_time():  # the bisection then ends at the best so far
+                return False
+            is_any_enough |= (is_right := trial(levels) <= aim)
+            return is_right
 
         levels = dict(steps[: bisect.bisect_left(range(len(steps)), True, key=is_enough)])
         if scheme.converts_anything(levels):

@@ -53,10 +53,8 @@ class WorkerProcess:
         return private_memory(self._handle) if self._handle else 0
 
     async def kill(self) -> None:
-        # Through psutil, which never hits a reused pid and still reaches a worker whose fork server has died.
-        with suppress(psutil.NoSuchProcess):
-            if self._handle:
-                self._handle.kill()
+        if self._handle:
+            kill_all(self._handle)
         await self._ended.wait()
         self._process.join()
         self._process.close()
@@ -66,11 +64,24 @@ class WorkerProcess:
         self._ended.set()
 
 
-def private_memory(process: psutil.Process) -> int:
-    """RssAnon on Linux, of a worker and its onnxruntime process. The kernel can drop mapped weights at any time."""
-    total = 0
+def _with_descendants(process: psutil.Process) -> list[psutil.Process]:
     with suppress(psutil.NoSuchProcess):
-        for each in (process, *process.children()):
+        return [process, *process.children(recursive=True)]
+    return []
+
+
+def kill_all(process: psutil.Process) -> None:
+    """Through psutil, which never hits a reused pid and still reaches a worker whose fork server has died."""
+    for each in _with_descendants(process):
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+
+
+def private_memory(process: psutil.Process) -> int:
+    """RssAnon on Linux, of a worker and its runtimes' processes. The kernel can drop mapped weights at any time."""
+    total = 0
+    for each in _with_descendants(process):
+        with suppress(psutil.NoSuchProcess):
             memory = each.memory_info()
             total += memory.rss - getattr(memory, "shared", 0)
     return total

@@ -1,5 +1,6 @@
 """The process in which a runtime's Python package runs: `host.py LOADER TARGET`. It imports nothing of Graphlathe."""
 
+import ctypes
 import json
 import os
 import runpy
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+_PR_SET_PDEATHSIG = 1
 
 
 class Host:
@@ -49,6 +52,8 @@ def _end_with(parent: int) -> None:
 def main(loader: str, target: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, but the parent decides what stops
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    if sys.platform == "linux":  # that thread cannot run while a runtime holds the interpreter's lock
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # runtimes print as they please
     host = Host(loader, target)

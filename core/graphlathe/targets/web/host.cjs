@@ -2,6 +2,7 @@
 const fs = require("node:fs");
 const path = require("node:path");
 const readline = require("node:readline");
+const { Worker } = require("node:worker_threads");
 
 const ARRAYS = {
   bool: Uint8Array, float16: Uint16Array, float32: Float32Array, float64: Float64Array,
@@ -11,6 +12,10 @@ const ARRAYS = {
 const sessions = new Map();
 console.log = console.info = console.error; // only replies may go to the standard output
 process.on("SIGINT", () => {});
+
+// A model keeps the main thread busy, so another one ends the process if its parent dies.
+const watch = `setInterval(() => process.ppid === ${process.ppid} || process.kill(process.pid, "SIGKILL"), 200)`;
+new Worker(watch, { eval: true }).unref();
 
 // NODE_PATH is searched too.
 const globalPackages = path.join(path.dirname(process.execPath), "..", "lib");

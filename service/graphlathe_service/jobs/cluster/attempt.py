@@ -23,7 +23,7 @@ from rq.timeouts import JobTimeoutException
 from graphlathe_service.jobs import endings
 from graphlathe_service.jobs.cluster.store import SharedStore
 from graphlathe_service.jobs.job import Job, JobFolder
-from graphlathe_service.jobs.process import SECONDS_BETWEEN_LIMIT_CHECKS, private_memory, work_as_child
+from graphlathe_service.jobs.process import SECONDS_BETWEEN_LIMIT_CHECKS, kill_all, private_memory, work_as_child
 from graphlathe_service.problems import Problem, ProblemError, explain
 from graphlathe_service.settings import Settings
 
@@ -113,8 +113,8 @@ def _supervise(folder: JobFolder, store: SharedStore, place: Workplace) -> Probl
     """Returns what kept the child from recording an outcome, if anything did."""
     child = multiprocessing.get_context("fork").Process(target=work_as_child, args=(folder, place.settings.limits))
     child.start()
+    handle = psutil.Process(child.pid)
     try:
-        handle = psutil.Process(child.pid)
         reported_stage, reported_at = None, time.monotonic()
         while child.exitcode is None:
             if os.getppid() != place.worker_pid:
@@ -132,5 +132,5 @@ def _supervise(folder: JobFolder, store: SharedStore, place: Workplace) -> Probl
             child.join(SECONDS_BETWEEN_LIMIT_CHECKS)
         return endings.sudden_end(child.exitcode, folder) if child.exitcode else None
     finally:
-        child.kill()
+        kill_all(handle)
         child.join()
