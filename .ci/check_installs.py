@@ -1,4 +1,4 @@
-"""Install Graphlathe outside the checkout in each documented way, and send each the README's curl command.
+"""Install Graphlathe outside the checkout in each documented way, and run the README's examples on each.
 
 The Dockerfile needs no Docker engine here: its build stage is replayed in a temporary folder, and its start command
 and health check run on the result.
@@ -7,6 +7,7 @@ and health check run on the result.
 import json
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -23,6 +24,7 @@ from huggingface_hub import hf_hub_download
 CHECKOUT = Path(__file__).resolve().parents[1]
 DOCKERFILE = (CHECKOUT / "Dockerfile").read_text()
 UV = Path(sys.executable).with_name("uv")
+README = (CHECKOUT / "README.md").read_text()
 CURL = (
     "curl -X POST -T in.onnx -H 'Accept: application/octet-stream' --fail-with-body -o out.onnx localhost:8000/optimize"
 )
@@ -52,7 +54,8 @@ def install_as_dockerfile(venv: Path) -> list[str]:
             else:
                 shutil.copy(CHECKOUT / source, workdir / target)
     shutil.rmtree(workdir)  # the image keeps the environment alone
-    return [*exec_form("ENTRYPOINT"), *exec_form("CMD"), "--host", "127.0.0.1"]
+    init, *arguments = exec_form("ENTRYPOINT")
+    return [shutil.which(init) or init, *arguments, *exec_form("CMD"), "--host", "127.0.0.1"]
 
 
 def install_from_wheel(venv: Path) -> list[str]:
@@ -99,8 +102,27 @@ def check_reply(folder: Path) -> str:
     return summary
 
 
+def check_command(venv: Path) -> str:
+    """The README's first example works, and so would the command that a missing runtime gets."""
+
+    def output(line: str) -> str:
+        environment = {"PATH": str(venv / "bin")}
+        return subprocess.check_output(shlex.split(line), cwd=venv.parent, env=environment, text=True)
+
+    printed = output(re.findall(r"^graphlathe .*", README, re.MULTILINE)[0]).splitlines()[0]
+    assert printed.endswith("validation passed") and venv.with_name("report.html").exists(), printed
+    shutil.copy(CHECKOUT / "examples/classifier.onnx", venv.parent)
+    output("graphlathe check classifier.onnx --target tract --report check.json")
+    [runtime] = json.loads(venv.with_name("check.json").read_text())["targets"]
+    program, *arguments = shlex.split(runtime["note"].split("`")[1])
+    assert program == "uv", runtime["note"]
+    plan = subprocess.check_output([UV, *arguments, "--dry-run"], cwd=venv.parent, stderr=subprocess.STDOUT, text=True)
+    assert "+ tract==" in plan, plan
+    return printed
+
+
 def main() -> None:
-    assert CURL in (CHECKOUT / "README.md").read_text(), "the README's curl command has changed"
+    assert CURL in README, "the README's curl command has changed"
     # Python then compiles the modules that the server imports, once, and pip does not compile all the others.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PIP_COMPILE"] = "false"
@@ -111,6 +133,8 @@ def main() -> None:
             (folder / "in.onnx").symlink_to(model)
             with serving(install(folder / "venv"), folder / "venv"):
                 print(f"{install.__name__}: {check_reply(folder)}", flush=True)
+            if install is not install_as_dockerfile:
+                print(f"{install.__name__}: {check_command(folder / 'venv')}", flush=True)
 
 
 if __name__ == "__main__":

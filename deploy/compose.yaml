@@ -2,7 +2,11 @@
 name: graphlathe
 
 x-graphlathe: &graphlathe
-  build: ..
+  build:
+    context: ..
+    args: # the runtimes that `target` may run models in
+      EXTRAS: ${EXTRAS:-} # such as openvino,opencv
+      ONNXRUNTIME_WEB: ${ONNXRUNTIME_WEB:-} # a version
   restart: unless-stopped
   init: true
   depends_on: [redis]
@@ -11,6 +15,7 @@ x-graphlathe: &graphlathe
     GRAPHLATHE_STORAGE_URL: /var/lib/graphlathe/shared
     GRAPHLATHE_DRAIN_TIME: 290 # within stop_grace_period
     GRAPHLATHE_TOKEN: ${GRAPHLATHE_TOKEN:-}
+    FORWARDED_ALLOW_IPS: 10.0.0.0/8,172.16.0.0/12,192.168.0.0/16 # a proxy on the host arrives from the network's gateway
   volumes:
     - jobs:/var/lib/graphlathe
   stop_grace_period: 5m

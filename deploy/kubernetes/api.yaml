@@ -17,7 +17,7 @@ spec:
         runAsNonRoot: true
         fsGroup: 10001
       volumes:
-        - {name: data, emptyDir: {sizeLimit: 16Gi}}
+        - {name: data, emptyDir: {sizeLimit: 32Gi}} # four of the largest uploads at once
         - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
       containers:
         - name: api
@@ -38,7 +38,7 @@ spec:
             - {name: http, containerPort: 8000}
           resources:
             requests: {cpu: 500m, memory: 256Mi, ephemeral-storage: 8Gi} # uploads wait here on their way to the storage
-            limits: {memory: 1Gi, ephemeral-storage: 18Gi}
+            limits: {memory: 1Gi, ephemeral-storage: 34Gi}
           lifecycle:
             preStop: # requests still arrive until the pod has left every load balancer
               exec: {command: [sleep, "10"]}

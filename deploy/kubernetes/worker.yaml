@@ -18,7 +18,7 @@ spec:
         runAsNonRoot: true
         fsGroup: 10001
       volumes:
-        - {name: data, emptyDir: {sizeLimit: 48Gi}}
+        - {name: data, emptyDir: {sizeLimit: 48Gi}} # the largest upload, and five times what it unpacks to
         - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
       containers:
         - name: worker

@@ -19,6 +19,7 @@ KINDS = {
     "method-not-allowed": (405, "Method not allowed"),
     "not-acceptable": (406, "The reply cannot take the form asked for"),
     "cancelled": (409, "The job was cancelled"),
+    "precondition-failed": (412, "A precondition does not hold"),
     "too-large": (413, "The request is over a limit"),
     "unsupported-encoding": (415, "The body's content coding is not supported"),
     "range-not-satisfiable": (416, "The range lies outside the file"),

@@ -112,6 +112,8 @@ class JobManager:
         # During an upgrade, the worker may have had other versions than the key names.
         if not (original and original.report and original.report.versions == self.library.versions):
             return None
+        if original.report.runtime and original.report.runtime.note:  # it may have been installed since
+            return None
         copy = job.ended(
             "succeeded",
             graphs=original.graphs,

@@ -41,6 +41,7 @@ class HeadAsGet:
         if scope.get("method") != "HEAD":
             await self.app(scope, receive, send)
             return
-        inner = {**scope, "method": "GET", "is_head": True}
+        headers = [header for header in scope["headers"] if header[0] != b"range"]  # RFC 9110 has it for GET alone
+        inner = {**scope, "method": "GET", "headers": headers, "is_head": True}
         await self.app(inner, receive, send)
         scope["route"] = inner.get("route")

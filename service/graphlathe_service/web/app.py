@@ -16,6 +16,7 @@ from graphlathe_service.settings import Settings
 from graphlathe_service.web import errors, page, routes
 from graphlathe_service.web.addressing import HeadAsGet, UnderPrefix
 from graphlathe_service.web.auth import BearerToken
+from graphlathe_service.web.caching import CacheControl
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -53,6 +54,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_middleware(HeadAsGet)
     if token:
         app.add_middleware(BearerToken, token=token)
+    app.add_middleware(CacheControl)
     app.add_middleware(ObserveRequests, metrics=metrics)
     app.add_middleware(UnderPrefix, prefix=settings.root_path)
     return app

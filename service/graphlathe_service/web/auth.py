@@ -29,7 +29,7 @@ class BearerToken:
             request.state.needs_token = not self._is_authorized(request)
             if request.state.needs_token and not _OPEN.fullmatch(route_path(scope)):
                 detail = f"send the server's {variable('token')} as `Authorization: Bearer <token>`"
-                reply = problem_reply(request, Problem.of("unauthorized", detail), {"WWW-Authenticate": "Bearer"})
+                reply = problem_reply(request, Problem.of("unauthorized", detail), _challenge(request))
             elif (scope["method"], route_path(scope)) == ("POST", "/session"):
                 reply = self._cookie_reply(request)
         await reply(scope, receive, send)
@@ -45,6 +45,12 @@ class BearerToken:
         reply = Response(status_code=204)
         reply.set_cookie(_COOKIE, self.proof, path=address("/"), httponly=True, secure=request.url.scheme == "https")
         return reply
+
+
+def _challenge(request: Request) -> dict[str, str]:
+    """RFC 6750, section 3: there is at least one parameter, and an error only if a token was sent."""
+    has_token = request.headers.get("authorization", "").lower().startswith("bearer ")
+    return {"WWW-Authenticate": 'Bearer realm="graphlathe"' + ', error="invalid_token"' * has_token}
 
 
 def _proof(token: bytes) -> str:

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from graphlathe.report import ResultFile
 from graphlathe_service.problems import Problem, ProblemError, refusal
 from graphlathe_service.web.accept import Form
+from graphlathe_service.web.caching import is_known, require_match
 from graphlathe_service.web.streams import OpenResult, Streamed, chunks
 
 _RANGE = re.compile(r"bytes=\s*(?:([0-9]{1,30})-([0-9]{0,30})|-([0-9]{1,30}))", re.IGNORECASE)
@@ -16,8 +17,8 @@ _RANGE = re.compile(r"bytes=\s*(?:([0-9]{1,30})-([0-9]{0,30})|-([0-9]{1,30}))", 
 
 def download(file: ResultFile, saved_as: str, open_result: OpenResult, request_headers: Headers) -> Response:
     etag = f'"{file.sha256}"'
-    known = {tag.strip().removeprefix("W/") for tag in ",".join(request_headers.getlist("if-none-match")).split(",")}
-    if known & {etag, "*"}:
+    require_match(request_headers, etag)
+    if is_known(request_headers, etag):
         return Response(status_code=304, headers={"ETag": etag})
     headers = {"Accept-Ranges": "bytes", "ETag": etag, "Content-Disposition": _attachment(saved_as)}
     status, start, stop = 200, 0, file.bytes

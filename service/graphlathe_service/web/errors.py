@@ -49,9 +49,10 @@ def _allowed(request: Request) -> dict[str, str]:
 
 
 def problem_reply(request: Request, problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    headers = {"Vary": "Accept", "Cache-Control": "no-store", **(headers or {})}  # a 500 passes no middleware
     if prefers_html(request.headers.get("accept", "")):
         job = JOB_ID.search(request.scope["path"])
         page = error_page(problem, address("/"), job[0] if job else None)
-        return HTMLResponse(page, problem.status, {**HTML_HEADERS, **(headers or {})})
+        return HTMLResponse(page, problem.status, {**HTML_HEADERS, **headers})
     absent = {name for name, value in problem if value is None}
     return Response(problem.model_dump_json(exclude=absent), problem.status, headers, PROBLEM_JSON)

@@ -58,6 +58,7 @@ def outcome_reply(store: JobStore, job: Job, form: Form, inline: bool) -> Respon
         raise ProblemError(_about(job, Problem.of("not-acceptable", objection)))
     headers = {
         "Link": f'<{_job_url(job.id)}>; rel="describedby"',
+        "Vary": "Accept",
         "X-Cache": _cache_use(job),
         "X-Validation": report.validation.status,
         "X-Ops-Before": str(report.before.ops),

@@ -17,6 +17,7 @@ from graphlathe_service.jobs.manager import JobManager
 from graphlathe_service.web import schema
 from graphlathe_service.web.accept import Form, choose_form, prefers_async, prefers_html
 from graphlathe_service.web.addressing import address
+from graphlathe_service.web.caching import require_match
 from graphlathe_service.web.query import parse_query
 from graphlathe_service.web.replies import (
     JobStatus,
@@ -151,6 +152,7 @@ async def list_passes(jobs: Jobs) -> list[RuleInfo]:
 def get_job(job_id: JobId, request: Request, jobs: Jobs) -> Response:
     """A job's state, and its report or error once it has ended. A browser gets it as a page."""
     status, home = JobStatus.of(jobs.find(job_id)), address(f"/#job={job_id}")
+    require_match(request.headers)
     if prefers_html(_header(request, "accept")):
         return HTMLResponse(
             job_page(status.state, status.progress, status.report, status.error, jobs.library.catalogue, home),
@@ -161,7 +163,7 @@ def get_job(job_id: JobId, request: Request, jobs: Jobs) -> Response:
 
 @router.get("/jobs/{id}/files/{name}", tags=["Jobs"], response_class=Response, responses=schema.FILE_RESPONSES)
 def get_file(job_id: JobId, name: str, request: Request, jobs: Jobs) -> Response:
-    """One of the report's `files`. `Range` and `If-None-Match` are supported."""
+    """One of the report's `files`. `Range`, `If-Match` and `If-None-Match` are supported."""
     return file_reply(jobs.store, jobs.find(job_id), name, request.headers)
 
 
@@ -172,8 +174,11 @@ def get_graph(job_id: JobId, name: str, request: Request, jobs: Jobs) -> Respons
 
 
 @router.delete("/jobs/{id}", tags=["Jobs"], status_code=204, response_description="The job's files are gone.")
-async def delete_job(job_id: JobId, jobs: Jobs) -> None:
+async def delete_job(job_id: JobId, request: Request, jobs: Jobs) -> None:
     """Cancel the job if it has not ended, and delete its files."""
+    if "if-match" in request.headers:
+        await asyncio.to_thread(jobs.find, job_id)  # a 404 comes first
+        require_match(request.headers)
     await jobs.delete(job_id)
 
 

@@ -5,6 +5,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -21,6 +22,8 @@ logger = logging.getLogger(__name__)
 _READ_AHEAD_BYTES = _PART_BYTES = 8 << 20
 _MOST_PARTS, _PARTS_AT_ONCE = 10_000, 4
 """S3 takes a file in at most that many parts."""
+_SECONDS_TO_JOIN_PARTS = 600
+"""S3 may take minutes to join or copy a large file. s3fs would ask again after 15 s, when the upload is no more."""
 
 
 def load_driver(settings: Settings) -> None:
@@ -33,7 +36,12 @@ class Storage:
 
     def __init__(self, settings: Settings) -> None:
         # Other machines change the files, so no listing may be remembered.
-        self._files, root = fsspec.url_to_fs(settings.storage_url, use_listings_cache=False, skip_instance_cache=True)
+        connect = partial(fsspec.url_to_fs, settings.storage_url, use_listings_cache=False, skip_instance_cache=True)
+        self._files, root = connect()
+        self._large_files = self._files
+        if "s3" in self._files.protocol:  # a client of their own, so that all else still notices an outage soon
+            self._large_files, _ = connect()
+            self._large_files.read_timeout = _SECONDS_TO_JOIN_PARTS
         self._root = root.rstrip("/")
         self._is_folder = isinstance(self._files, LocalFileSystem)
 
@@ -48,11 +56,11 @@ class Storage:
 
     def upload(self, source: Path, key: str) -> None:
         with self._replacing(key) as path:
-            self._files.put_file(str(source), path, **self._buffers(source.stat().st_size))
+            self._large_files.put_file(str(source), path, **self._buffers(source.stat().st_size))
 
     def copy(self, source_key: str, key: str) -> None:
         with self._replacing(key, may_miss=True) as path:
-            self._files.cp_file(self._path(source_key), path)
+            self._large_files.cp_file(self._path(source_key), path)
 
     def download(self, key: str, target: Path) -> None:
         with _explained(full="data_dir"):
