@@ -15,6 +15,7 @@ from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import lay_out
 from graphlathe.frontends.original import Original
 from graphlathe.frontends.prepare import Prepared, prepare
+from graphlathe.frontends.samples import read_samples
 from graphlathe.ir import Model, dtypes
 from graphlathe.options import Options
 from graphlathe.report import Validation
@@ -97,17 +98,13 @@ class Reference:
 
     def _new_validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
         limits = self.original.task.limits
-        task = self.original.task
-        feeds = [
-            (task.label(path), feed)
-            for path in task.samples
-            for feed in samples.load_samples(path, task.label(path), model, limits, self.transforms)
-        ]
+        feeds, self.notes_on_samples = read_samples(self.original, model, self.options, self.transforms)
         if len(feeds) == 1 and self.options.precision == "int8":
             feeds = samples.in_slices(*feeds[0], model)
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")
         validator = Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+        validator.notes += self.notes_on_samples
         self._recording = Background(validator.record)
         return validator
 
@@ -134,6 +131,7 @@ class Reference:
                 is_delivered=False,
             )
             validation.assumptions.append("the result was also run with every float16 value rounded as it is made")
+        validation.assumptions += self.original.notes if validation.runs else []
         return validation
 
     def _rounding_copy(self, path: Path) -> Model:

@@ -114,11 +114,12 @@ class JobManager:
             return None
         if original.report.runtime and original.report.runtime.note:  # it may have been installed since
             return None
+        names = {part: job.labels.get(f"{part}/{job.id}") for part in ("model", "other")}
         copy = job.ended(
             "succeeded",
             graphs=original.graphs,
             report=original.report.model_copy(
-                update={"id": job.id, "cached": True, "source": job.labels.get(f"model/{job.id}")}
+                update={"id": job.id, "cached": True, "source": names["model"], "other": names["other"]}
             ),
         )
         try:

@@ -49,6 +49,8 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         rules=_numbered(folder.rules),
         labels={folder.model: ""} | {folder.uploads / path: label for path, label in job.labels.items()},
         other=folder.other,
+        tokenizer=_if_sent(folder.companion("tokenizer")),
+        preprocessor_config=_if_sent(folder.companion("preprocessor_config")),
     )
     outcome: dict[str, Outcome]
     models = {"before": folder.model}
@@ -62,11 +64,16 @@ def _outcome(job: Job, folder: JobFolder, limits: Limits) -> dict[str, Outcome]:
         outcome, models["after"] = {"report": pipeline.compare(task, options, folder.note_progress)}, folder.other
     else:
         outcome = {"report": (report := pipeline.run(task, folder.note_progress))}
+        models |= {"before, second": folder.other} if job.command == "join" else {}
         parts = {f"part {number}": part.file for number, part in enumerate(report.parts, 1)}
         models |= {label: folder.results / name for label, name in (parts or {"after": report.files[0].name}).items()}
     if job.draws_graphs:  # named after the id, so that no result can have the same name
         outcome["graphs"] = {label: pipeline.draw(task, path, f"{job.id} {label}") for label, path in models.items()}
     return outcome
+
+
+def _if_sent(path: Path) -> Path | None:
+    return path if path.exists() else None
 
 
 def _numbered(folder: Path) -> list[Path]:
