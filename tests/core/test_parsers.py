@@ -114,9 +114,9 @@ def damaged_lzma():
     ids=lambda given: given if isinstance(given, str) else "",
 )
 def test_a_damaged_sample(tmp_path, content, cause):
-    (tmp_path / "sample").write_bytes(content)
+    (path := tmp_path / ("sample.pt" if "PyTorch" in cause else "sample.npz")).write_bytes(content)
     with pytest.raises(graphlathe.InvalidOption, match=f"samples: .*{cause}"):
-        graphlathe.optimize(model("Abs(x)"), samples=tmp_path / "sample")
+        graphlathe.optimize(model("Abs(x)"), samples=path)
 
 
 @pytest.mark.parametrize("kind", [tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE])

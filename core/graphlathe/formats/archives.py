@@ -85,7 +85,7 @@ def unpack(path: Path, scratch: Scratch, limits: Limits) -> tuple[Path, Path]:
 def members_of(path: Path, limits: Limits) -> Iterator[list[Member]]:
     """The files of a zip or a tar, which can be read meanwhile."""
     try:
-        with zipfile.ZipFile(path) if _head(path).startswith(_ZIP) else tarfile.open(path) as archive:
+        with zipfile.ZipFile(path) if _head(path).startswith(_ZIP) else Tar.open(path) as archive:
             listed = _zipped(archive) if isinstance(archive, zipfile.ZipFile) else _tarred(archive)
             yield [member._replace(name=str(name)) for name, member in _checked(listed, limits)]
     except _DAMAGE as error:

@@ -38,6 +38,8 @@ def kind_of(path: Path, label: str) -> Kind:
             return "pictures"
         if label.lower().endswith((*_PICTURE_SUFFIXES, *_OTHER_PICTURE_SUFFIXES)) and not head.startswith(_ARRAY_MAGIC):
             return "pictures"
+        if head.startswith(b"\x80"):  # a pickle, which the reader of arrays names
+            return "arrays"
         if not head.startswith(_ARRAY_MAGIC) and not label.lower().endswith((".npy", ".npz")):
             return "text"
     return "arrays"
@@ -46,7 +48,7 @@ def kind_of(path: Path, label: str) -> Kind:
 def _is_npz(path: Path, label: str) -> bool:
     with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(path) as archive:
         names = [name.lower() for name in archive.namelist()]
-        if any(name.endswith((".npy", *_PICTURE_SUFFIXES)) for name in names):
+        if any(name.endswith((".npy", "data.pkl", *_PICTURE_SUFFIXES)) for name in names):
             return not any(name.endswith(_PICTURE_SUFFIXES) for name in names)
     return label.lower().endswith(".npz")
 
