@@ -123,3 +123,18 @@ def test_int8_fits_the_older_opset_that_the_result_will_have(opset):
     after, report = optimize(proto, precision="int8", opset=opset, samples=samples, validation="require", max_error=0.2)
     onnx.checker.check_model(after, full_check=True)
     assert (after.opset_import[0].version, report.precision.converted, bool(session(after))) == (opset, 2, True)
+
+
+def test_a_state_that_stays_keeps_its_type():
+    with pytest.raises(graphlathe.InvalidOption, match="'s' is a state or a token, so it needs effects=lower"):
+        optimize(CELL, state="s=s2", io_types="s:float16")
+
+
+def test_a_budget_is_judged_as_written_if_the_runtimes_optimizer_breaks_the_original():
+    proto = model("MaxPool(Pad(x, [0, 0, 1, 2, 0, 0, 1, 0]), kernel_shape=[2, 2])", x="float[N,3,H,4]")
+    assert optimize(proto, metric="*:relative", validation="require")[1].validation.errors[0].error == 0
+
+
+def test_fp16_may_lose_probabilities_that_it_cannot_hold():
+    proto = model("Softmax(Cast(x, to=FLOAT))", x="uint8[N,3]")
+    assert optimize(proto, precision="fp16", validation="require")[1].precision.converted == 1

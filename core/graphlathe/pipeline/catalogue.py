@@ -11,6 +11,7 @@ from graphlathe.legalize.driver import DETOUR
 from graphlathe.passes.batch_branches import BATCH_BRANCHES
 from graphlathe.passes.bodies import BODIES
 from graphlathe.passes.captures import PRUNE_CAPTURES, SHARE_WEIGHTS
+from graphlathe.passes.convolution import FORMS
 from graphlathe.passes.dead_code import DEAD_CODE
 from graphlathe.passes.declare_shapes import DECLARE_SHAPES, NAME_DIMS, SPELL_APART
 from graphlathe.passes.functions import INLINE
@@ -23,6 +24,7 @@ from graphlathe.rewrite.entry import Entry
 from graphlathe.rewrite.insertion import FOLD, LIFT, MERGE_BROADCASTS, SWAP_CAST
 from graphlathe.rewrite.rule import RuleSet
 from graphlathe.targets import TARGET_NAMES, target_named
+from graphlathe.transforms.unpad import ROW_BY_ROW
 
 _PASSES = (
     REPLAY,
@@ -35,6 +37,8 @@ _PASSES = (
     PRUNE_CAPTURES,
     SHARE_SHAPES,
     BATCH_BRANCHES,
+    ROW_BY_ROW,
+    *FORMS,
 )
 _INSERT_TIME = (CSE, MERGE_CONSTANTS, LIFT, MERGE_BROADCASTS, SWAP_CAST, FOLD)
 

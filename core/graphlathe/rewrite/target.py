@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol, Self
 
 from graphlathe.ir import Graph, Node, Operator, Value
+from graphlathe.rewrite.integers import Int8Support
 
 
 class Emits(Protocol):
@@ -23,8 +24,13 @@ class Target:
     """The domains whose ops rules may produce."""
     avoided: frozenset[str] = frozenset()
     """The op types that the result must not contain, in any form."""
+    needs_fixed_states = False
+    """Whether a recurrent layer must keep an initial state of zeros whose size is fixed."""
     largest_weight_pair = 254
     """The most that two neighbouring int8 weights of a product may add up to."""
+    int8 = Int8Support()
+    uses_cpu_provider = True
+    """Whether results are meant for onnxruntime's CPU kernels, where running a small body costs little."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -9,7 +9,7 @@ from graphlathe.targets.portable import kernels
 
 
 class Web(Listed):
-    title = "onnxruntime-web"
+    title, uses_cpu_provider = "onnxruntime-web", True
 
     def how_to_install(self) -> str:
         if "GRAPHLATHE_IMAGE_EXTRAS" in os.environ:
