@@ -265,9 +265,9 @@ def test_a_missing_library_comes_with_its_command(tmp_path, text, monkeypatch):
         monkeypatch.delitem(sys.modules, f"graphlathe.frontends.samples.{module}", raising=False)
     for library in ("PIL", "tokenizers"):
         monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(InvalidOption, match="pip install 'pillow"):
+    with pytest.raises(InvalidOption, match="install the extra pictures"):
         notes(classifier(), samples=pictures, **RAW)
-    with pytest.raises(InvalidOption, match="pip install 'tokenizers"):
+    with pytest.raises(InvalidOption, match="install the extra text"):
         notes(encoder(), **text())
 
 

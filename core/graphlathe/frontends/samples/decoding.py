@@ -11,7 +11,7 @@ from graphlathe.frontends.samples.extras import needing
 from graphlathe.frontends.samples.processor import Framing
 from graphlathe.ir import Array
 
-with needing("pillow>=11", "pictures"):
+with needing("pictures"):
     from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}

@@ -15,7 +15,7 @@ from graphlathe.ir import Array, Model, Value, dtypes
 from graphlathe.ir.declarations import DeclaredDim, declared_shape
 from graphlathe.runtime import Feed
 
-with needing("tokenizers>=1", "text"):
+with needing("text"):
     from tokenizers import Encoding, Padding, Tokenizer, Truncation
 
 MOST_LINES, MOST_TOKENS = 512, 512
