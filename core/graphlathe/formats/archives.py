@@ -15,6 +15,7 @@ from typing import IO, NamedTuple
 
 from graphlathe.errors import InvalidModel
 from graphlathe.formats.source import PYTORCH, not_a_model
+from graphlathe.formats.tars import Tar
 from graphlathe.ir import Scratch
 from graphlathe.limits import Limits
 from graphlathe.option_types import TEXT_SUFFIXES
@@ -31,6 +32,8 @@ _DAMAGE = (
     zlib.error,
     lzma.LZMAError,
     EOFError,
+    IndexError,
+    OverflowError,
     NotImplementedError,
     RuntimeError,
     ValueError,
@@ -66,7 +69,7 @@ def unpack(path: Path, scratch: Scratch, limits: Limits) -> tuple[Path, Path]:
                 _check(members, limits)  # a zip lists its files, so nothing need be unpacked to refuse it
                 return _extract(members, scratch.new_file(), limits)
         if head[_TAR_MAGIC] == b"ustar" or head.startswith(_OTHER_COMPRESSORS):
-            with tarfile.open(path) as tar:
+            with Tar.open(path) as tar:
                 found = _extract(_tarred(tar), scratch.new_file(), limits)
                 while tar.fileobj.read(_CHUNK_BYTES):  # the checksum comes after the tar's last block
                     limits.check("max_unpacked_size", tar.fileobj.tell() - tar.offset, "the unpacked bytes")
@@ -82,7 +85,7 @@ def unpack(path: Path, scratch: Scratch, limits: Limits) -> tuple[Path, Path]:
 def members_of(path: Path, limits: Limits) -> Iterator[list[Member]]:
     """The files of a zip or a tar, which can be read meanwhile."""
     try:
-        with zipfile.ZipFile(path) if _head(path).startswith(_ZIP) else tarfile.open(path) as archive:
+        with zipfile.ZipFile(path) if _head(path).startswith(_ZIP) else Tar.open(path) as archive:
             listed = _zipped(archive) if isinstance(archive, zipfile.ZipFile) else _tarred(archive)
             yield [member._replace(name=str(name)) for name, member in _checked(listed, limits)]
     except _DAMAGE as error:
@@ -102,9 +105,10 @@ def is_bundle(path: Path) -> bool:
     """Whether it is an archive that may hold more than the model."""
     head = _head(path)
     may_be_tar = head[_TAR_MAGIC] == b"ustar" or head.startswith((_GZIP, *_OTHER_COMPRESSORS))
-    with suppress(*_DAMAGE):
-        return head.startswith(_ZIP) or (may_be_tar and tarfile.is_tarfile(path))
-    return False
+    if may_be_tar:
+        with suppress(InvalidModel, *_DAMAGE), Tar.open(path):
+            return True
+    return head.startswith(_ZIP)
 
 
 def _zipped(archive: zipfile.ZipFile) -> Iterator[Member]:
@@ -128,6 +132,8 @@ def _checked(members: Iterable[Member], limits: Limits) -> Iterator[tuple[PurePo
         limits.check("max_unpacked_size", size, "the unpacked bytes")
         if count >= MOST_MEMBERS:
             raise InvalidModel(f"the archive has more than {MOST_MEMBERS:,} files")
+        if member.size < 0:
+            raise InvalidModel(f"the archive is damaged: {member.name!r} has a negative size")
         if name.is_absolute() or ".." in name.parts or len(bytes(Path(name))) > 255:
             raise InvalidModel(f"the archive's file {member.name!r} is not a short relative path inside it")
         if not member.is_plain:

@@ -4,6 +4,7 @@ import re
 
 import onnx.parser
 import onnx.printer
+from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from graphlathe.errors import InvalidModel, InvalidOption
@@ -15,7 +16,7 @@ _POSITION = re.compile(r"\[ParseError at position \(line: (\d+) column: (\d+)\)\
 def parse_text(text: str) -> ModelProto:
     try:
         return onnx.parser.parse_model(text)
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError, DecodeError) as error:
         cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         cause = _POSITION.sub(r"at line \1, column \2:", " ".join(cause.split()))
         raise InvalidModel(f"the file is text, but not a model in ONNX text: {cause[:400]}") from None

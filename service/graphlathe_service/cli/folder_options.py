@@ -92,7 +92,8 @@ class Member:
             return kind in self.sample_kinds
         with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(sample) as archive:
             names = {name.removesuffix(".npy") for name in archive.namelist()}
-            return self.required <= names <= self.inputs or all(name.startswith("arr_") for name in names)
+            is_named = any(name.endswith(".npy") and not name.startswith("arr_") for name in archive.namelist())
+            return self.required <= names <= self.inputs or not is_named
         return True
 
     def own_options(self) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class BearerToken:
             request.state.needs_token = not self._is_authorized(request)
             if request.state.needs_token and not _OPEN.fullmatch(route_path(scope)):
                 detail = f"send the server's {variable('token')} as `Authorization: Bearer <token>`"
-                reply = problem_reply(request, Problem.of("unauthorized", detail), {"WWW-Authenticate": "Bearer"})
+                reply = problem_reply(request, Problem.of("unauthorized", detail), _challenge(request))
             elif route_path(scope) == "/session" and request.method in ("POST", "DELETE"):
                 reply = self._cookie_reply(request)
         await reply(scope, receive, send)
@@ -49,6 +49,12 @@ class BearerToken:
         else:
             reply.delete_cookie(_COOKIE, path=address("/"), httponly=True, secure=is_secure)
         return reply
+
+
+def _challenge(request: Request) -> dict[str, str]:
+    """RFC 6750, section 3: there is at least one parameter, and an error only if a token was sent."""
+    has_token = request.headers.get("authorization", "").lower().startswith("bearer ")
+    return {"WWW-Authenticate": 'Bearer realm="graphlathe"' + ', error="invalid_token"' * has_token}
 
 
 def _proof(token: bytes) -> str:

@@ -12,7 +12,6 @@ class OpenVino(Listed):
     title = "OpenVINO"
     int8 = Int8Support(("static",), has_fast_transposed_convs=True, grid="symmetric", needs_integer_results=False)
     quirks = for_recurrent_layers(has_sequence_lengths)
-    how_to_install = "install Graphlathe with its extra openvino"
 
     def host(self) -> list[str]:
         return python_host(self.name, Path(__file__).with_name("loader.py"))
