@@ -198,7 +198,7 @@ class KeptNode(_Part):
 class LayerError(_Part):
     node: str
     error: float = Field(
-        description="What this layer alone costs the outputs in int8, on the first calibration sample."
+        description="What this layer alone costs the outputs in int8 or int4, on the first calibration sample."
     )
     form: str = Field(description="How it was converted, or `float`.")
 
@@ -208,7 +208,7 @@ class Precision(_Part):
     errors: list[OutputError] = []
     converted: int
     kept: list[KeptNode]
-    layers: list[LayerError] = Field(default=[], description="For int8, where the budget called for a search.")
+    layers: list[LayerError] = Field(default=[], description="For int4, and for int8 after a search.")
 
 
 class Explanation(_Part):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from graphlathe.compress.scheme import Scheme
 
-_FOLDERS = {"fp16": "float16", "fp32": "float16", "int8": "int8"}
+_FOLDERS = {"fp16": "float16", "fp32": "float16", "int8": "int8", "int4": "int4"}
 """The list of all schemes, by the value of `precision`."""
 
 

@@ -1,4 +1,4 @@
-"""Rounding a weight to int8, with one scale for each output channel."""
+"""Choosing the integers of a weight: to the nearest, or so that their errors cancel."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from graphlathe.ir import Array
 
 _LARGEST = 127
 _GROUPS = 24
+_CHANNELS_AT_ONCE = 32
 _DAMPING = 1.0
 """How much of a later input is taken to be unlike all rows seen. With less, the rounding overfits the samples."""
 
@@ -60,3 +61,33 @@ def activation_grid(low: float, high: float) -> tuple[float, int]:
     low, high = min(low, 0), max(high, 0)
     scale = (high - low) / 255 if high - low > 1e-30 else 1.0
     return scale, round(-low / scale)
+
+
+def error_feedback(moments: Array) -> tuple[Array, Array]:
+    """For `rounded_in_turn`: the input channels from the loudest on, and for each, the share of every earlier one's
+    error that it can make up for. `moments` is XᵀX, damped.
+
+    This is GPTQ in the form that QuIP calls LDLQ, which needs one Cholesky factor and no inverse.
+    """
+    quietest_first = np.argsort(np.diag(moments), kind="stable")
+    factor = np.linalg.cholesky(moments[np.ix_(quietest_first, quietest_first)])
+    return quietest_first[::-1], np.ascontiguousarray((factor / np.diag(factor)).T[::-1, ::-1], np.float32)
+
+
+def rounded_in_turn(
+    matrix: Array, scales: Array, zeros: Array, owners: Array, top: int, feedback: tuple[Array, Array]
+) -> Array:
+    """Levels from 0 to `top` for a matrix with a row for each input channel. Row k has the grid `owners[k]`."""
+    (order, shares), levels = feedback, np.empty(matrix.shape, np.uint8)
+    errors, lowest, highest = matrix[order], -zeros, top - zeros
+    for start in range(0, len(order), _CHANNELS_AT_ONCE):
+        batch = slice(start, start + _CHANNELS_AT_ONCE)
+        wanted = errors[batch] + shares[batch, :start] @ errors[:start]
+        for turn, row in enumerate(wanted, start):
+            grid = owners[order[turn]]
+            row += shares[turn, start:turn] @ errors[start:turn]
+            row /= scales[grid]
+            np.minimum(np.maximum(np.rint(row, out=row), lowest[grid], out=row), highest[grid], out=row)
+            errors[turn] -= row * scales[grid]
+        levels[order[batch]] = wanted + zeros[owners[order[batch]]]
+    return levels

@@ -10,10 +10,12 @@ from graphlathe.compress.calibration import Calibration
 from graphlathe.contract import Contract
 from graphlathe.errors import CannotConvert
 from graphlathe.ir import Model
+from graphlathe.limits import Limits
 from graphlathe.options.groups import PrecisionOptions
 from graphlathe.passes.manager import PassManager
 from graphlathe.report import KeptNode
 from graphlathe.rewrite.context import Context
+from graphlathe.validation.validator import Validator
 
 Levels = Mapping[int, int]
 """For some of a scheme's layers, by index: how many steps finer than the cheapest each is encoded."""
@@ -34,6 +36,7 @@ class Workbench:
     opset: int
     """The one that the result will have."""
     progress: Callable[[str], None]
+    is_short_of_time: Callable[[], bool]
 
 
 class Scheme(ABC):
@@ -54,6 +57,10 @@ class Scheme(ABC):
     def unsearched(options: PrecisionOptions) -> Recipe:
         """For a request in which nothing is run."""
         raise NotImplementedError
+
+    @staticmethod
+    def check_time(validator: Validator, limits: Limits) -> None:  # noqa: B027
+        """Raises `TooLarge` if the job cannot end in time. It is asked before any work."""
 
     @abstractmethod
     def recipe(self, levels: Levels) -> Recipe: ...

@@ -7,6 +7,7 @@ bisection for how many of them it takes. For any other, groups of refinements ar
 import bisect
 from collections.abc import Callable, Sequence
 
+from graphlathe.compress.forecast import Forecasting, by_forecast
 from graphlathe.compress.scheme import Levels, Scheme
 
 Trial = Callable[[Levels], float]
@@ -17,6 +18,8 @@ _MOST_GROUP_TRIALS = 24
 
 def cheapest_levels(scheme: Scheme, trial: Trial, is_short_of_time: Callable[[], bool]) -> Levels | None:
     """Some levels that were tried and are right, or None if that leaves no layer converted."""
+    if isinstance(scheme, Forecasting):
+        return by_forecast(scheme, trial, is_short_of_time)
     if trial({}) <= scheme.headroom:
         return {}
     steps = scheme.refinements()

@@ -71,7 +71,7 @@ class Reference:
             for path in task.samples
             for feed in samples.load_samples(path, task.label(path), model, limits, self.transforms)
         ]
-        if len(feeds) == 1 and self.options.precision == "int8":
+        if len(feeds) == 1 and self.options.precision in ("int8", "int4"):
             feeds = samples.in_slices(*feeds[0], model)
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")

@@ -10,6 +10,7 @@ _SHAPE_THE_INPUTS = ("runs", "seed", "test_shapes")
 def conflicts(asked: Mapping[str, Any]) -> Iterator[str]:
     """`asked` has the options that are not at their defaults."""
     level, precision = abs(asked.get("level", 2)), asked.get("precision")
+    is_integer = precision in ("int8", "int4")
     is_timed = "measure" in asked or "tune" in asked
 
     def among(names: Collection[str]) -> Iterator[str]:
@@ -18,8 +19,8 @@ def conflicts(asked: Mapping[str, Any]) -> Iterator[str]:
     if asked.get("external_data") == "always" and "format" in asked:
         yield f"external_data=always needs format=onnx, not {asked['format']}"
     if asked.get("validation") == "off":
-        if precision == "int8":
-            yield "precision=int8 runs the model to keep within max_error, so it cannot have validation=off"
+        if is_integer:
+            yield f"precision={precision} runs the model to keep within max_error, so it cannot have validation=off"
         if asked.get("level", 0) < 0:
             yield "a negative level validates after every pass, so it cannot have validation=off"
         for name in among(_NEED_VALIDATION if is_timed else (*_NEED_VALIDATION, *_SHAPE_THE_INPUTS)):
@@ -30,10 +31,10 @@ def conflicts(asked: Mapping[str, Any]) -> Iterator[str]:
         yield "threads is for timing, so it needs measure or tune"
     if "keep_precision" in asked and not precision:
         yield "keep_precision needs a precision"
-    if precision == "int8" and "exact" in asked:
-        yield "exact keeps results bit for bit, which precision=int8 cannot"
+    if is_integer and "exact" in asked:
+        yield f"exact keeps results bit for bit, which precision={precision} cannot"
     for name in among(("atol", "rtol")):
-        if precision == "int8" or (precision == "fp16" and any(among(("max_error", "metric")))):
+        if is_integer or (precision == "fp16" and any(among(("max_error", "metric")))):
             yield f"{name} judges element by element, but this {precision} result is judged by max_error and metric"
     for name in among(("enable", "tune") if level < 2 else ()):
         yield f"{name} chooses among the rules of level 2, so it cannot have level={asked['level']}"

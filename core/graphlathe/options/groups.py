@@ -46,16 +46,17 @@ class RuntimeOptions(BaseOptions):
 class PrecisionOptions(BaseOptions):
     group = PRECISION
 
-    precision: Literal["fp16", "fp32", "int8"] | None = Field(
+    precision: Literal["fp16", "fp32", "int8", "int4"] | None = Field(
         default=None,
-        description="Convert weights and arithmetic to this precision. Inputs and outputs keep their types.",
+        description="Convert weights and arithmetic to this precision. Inputs and outputs keep their types. "
+        "int4 stores weights in blocks of 4 bits, with 8 where the budgets need them.",
     )
     keep_precision: Names = Field(
         default=[], description="Op types or node names, with * as a wildcard, that precision leaves as they are."
     )
     max_error: Tolerance = Field(
         default=0.05,
-        description="The budget of each output that `metric` gives none. With int8 or fp16 it replaces the "
+        description="The budget of each output that `metric` gives none. With int8, int4 or fp16 it replaces the "
         "tolerances, and without them it holds besides.",
     )
     metric: Metrics = Field(
@@ -66,7 +67,7 @@ class PrecisionOptions(BaseOptions):
 
     @property
     def is_lossy(self) -> bool:
-        return self.precision in ("fp16", "int8")
+        return self.precision in ("fp16", "int8", "int4")
 
     @property
     def has_budgets(self) -> bool:

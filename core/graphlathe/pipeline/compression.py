@@ -26,15 +26,17 @@ def compressed(job: Job, precise: Result, precision: str) -> Result:
         precise.fail(f"{precision} cannot be held to max_error: {precise.validation.reason}")
         return precise
     with job.stage("optimize"):
-        scheme = kind(Workbench(start.context, _calibration(job, start), plan.options, start.opset, job.stage.progress))
+        calibration, progress = _calibration(job, start), job.stage.progress
+        scheme = kind(Workbench(start.context, calibration, plan.options, start.opset, progress, job.is_short_of_time))
     shares: dict[frozenset[tuple[int, int]], float] = {}
     kept: dict[frozenset[tuple[int, int]], Result] = {}
     """The latest result that met the aim, or else the latest of all. Each is a file as large as the model."""
 
     def trial(levels: Levels) -> float:
         if (key := frozenset(levels.items())) not in shares:
+            recipe = scheme.recipe(levels)
             job.stage.progress(f"try {precision} with {len(levels)} layers refined")
-            result = past_faulty_rules(job, replace(plan, recipe=scheme.recipe(levels)), start)
+            result = past_faulty_rules(job, replace(plan, recipe=recipe), start)
             used = share_used(result.validation.errors)
             shares[key] = used if result.is_right or used > 1 else math.inf
             if shares[key] <= scheme.headroom or not kept:

@@ -25,7 +25,7 @@ class Draft:
         self.prepared, self.plan, self.model, self.contract = prepared, plan, prepared.model, Contract()
         self.level = abs(options.level)
         self.own_opset = own = self.model.graph.opset
-        self.opset = options.opset or (own and min(max(own, plan.target.opsets[0]), plan.target.opsets[-1]))
+        self.opset = options.opset or (own and min(max(own, plan.least_opset), plan.target.opsets[-1]))
         """The one that the result will have."""
         self.phases_done = 0
         self.checkpoints: dict[str, Draft] = {}

@@ -55,6 +55,8 @@ class Job:
         if task.options.validation != "off":
             with stage("validate"):
                 self.reference = self._make_reference()
+            if precision and task.options.is_lossy:
+                scheme_for(precision).check_time(self.reference.validator, task.limits)
             if task.options.trust_dim_names and (name := self.reference.validator.contradicted_dim_name):
                 self.plan = self.plan.changed(trust_dim_names=False)
                 self.assumptions.append(f"dim names are not trusted: {name} has two sizes in one validation input")

@@ -18,6 +18,8 @@ from graphlathe.targets.portable import Kind, Portable
 if TYPE_CHECKING:
     from graphlathe.compress.scheme import Recipe
 
+_BLOCKS_OPSET = 21
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -45,6 +47,11 @@ class Plan:
     def target(self) -> Portable:
         target = target_named(self.options.target).avoiding(self.options.avoid)
         return target.for_job(is_run=self.is_run, distrusted=self.distrusted)
+
+    @property
+    def least_opset(self) -> int:
+        needs_blocks = self.options.precision == "int4" and not self.target.takes_packed_blocks
+        return max(self.target.opsets[0], _BLOCKS_OPSET * needs_blocks)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
@@ -79,5 +86,13 @@ class Plan:
                 raise InvalidOption(f"enable: {name} is a fusion of another target than {options.target}")
         if options.opset and options.opset not in (opsets := self.target.opsets):
             raise InvalidOption(f"option opset: {self.target.title} takes opsets {opsets[0]} to {opsets[-1]}")
+        if (options.opset or self.target.opsets[-1]) < self.least_opset:
+            cause = f"opset={options.opset}" if options.opset else f"target={options.target}"
+            raise InvalidOption(
+                f"precision=int4 needs the DequantizeLinear of opset {_BLOCKS_OPSET}, or a target with MatMulNBits "
+                f"such as onnxruntime, so it cannot have {cause}"
+            )
+        if options.precision == "int4" and not self.target.takes_packed_blocks and "DequantizeLinear" in options.avoid:
+            raise InvalidOption("precision=int4 needs DequantizeLinear for this target, so it cannot be avoided")
         if options.exact and options.target == "onnxruntime":
             raise InvalidOption("the fusions of target=onnxruntime change the last bits, which exact forbids")

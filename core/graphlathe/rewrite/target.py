@@ -25,6 +25,10 @@ class Target:
     """The op types that the result must not contain, in any form."""
     largest_weight_pair = 254
     """The most that two neighbouring int8 weights of a product may add up to."""
+    has_packed_blocks = False
+    """Whether it runs onnxruntime's MatMulNBits and GatherBlockQuantized, in 4 and in 8 bits."""
+    needs_plain_blocks = False
+    """Whether it takes blocks only in 4 bits and without zero points."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -39,6 +43,10 @@ class Target:
     def is_restricted(self) -> bool:
         """Whether anything can be illegal."""
         return bool(self.avoided)
+
+    @property
+    def takes_packed_blocks(self) -> bool:
+        return self.has_packed_blocks and self.avoided.isdisjoint(("GatherBlockQuantized", "MatMulNBits"))
 
     def illegal(self, node: Node) -> str | None:
         """Why the result must not contain the node."""

@@ -2,11 +2,12 @@
 
 from graphlathe.runtime.child import Settings, alternate, operator_schemas, version, warm_up
 from graphlathe.runtime.process import Crashed, RunFailed, call, job_scope
-from graphlathe.runtime.session import Feed, Session, run_once
+from graphlathe.runtime.session import Feed, Resident, Session, run_once
 
 __all__ = [
     "Crashed",
     "Feed",
+    "Resident",
     "RunFailed",
     "Session",
     "Settings",

@@ -72,7 +72,7 @@ def _from_its_folder(path: str) -> str:
     return name
 
 
-def _open(model: bytes | str, settings: Settings) -> Any:
+def load(model: bytes | str, settings: Settings) -> Any:
     options = onnxruntime.SessionOptions()
     # Left to itself, onnxruntime starts a thread for each core of the machine, whatever the container may use.
     allowed = 0 if (cpus := usable_cpus()) == os.cpu_count() else cpus
@@ -99,9 +99,17 @@ def _open(model: bytes | str, settings: Settings) -> Any:
 
 def open_session(key: int, model: bytes | str, settings: Settings) -> tuple[list[str], list[str]]:
     """Returns the names of the inputs and of the outputs."""
-    session = _sessions[key] = _open(model, settings)
+    session = _sessions[key] = load(model, settings)
     inputs = (*session.get_inputs(), *session.get_overridable_initializers())
     return [entry.name for entry in inputs], [entry.name for entry in session.get_outputs()]
+
+
+def settle(key: int, kind: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    _sessions[key] = kind(*arguments)
+
+
+def ask(key: int, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    return method(_sessions[key], *arguments)
 
 
 def run(key: int, feed: dict[str, Any], seconds: float | None) -> list[Any]:
@@ -159,12 +167,12 @@ def alternate(timed: Callable[[int, int], float], seconds: float, least_rounds: 
 
 
 def run_once(model: bytes, feed: dict[str, Any]) -> list[Any]:
-    return list(_open(model, Settings(threads=1)).run(None, feed))
+    return list(load(model, Settings(threads=1)).run(None, feed))
 
 
 def warm_up(model: bytes) -> None:
     """Fill onnxruntime's registries in this very process, so that children forked from it need not."""
-    _open(model, Settings(threads=1))
+    load(model, Settings(threads=1))
 
 
 def version() -> str:

@@ -1,16 +1,17 @@
 """A model that is loaded in the child process."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from graphlathe.runtime import child
 from graphlathe.runtime.child import Settings
 from graphlathe.runtime.process import call, current_child
 
 Feed = dict[str, Any]
+T = TypeVar("T")
 
 _keys = itertools.count()
 _PATH_SETTINGS = ("custom_op_library", "data_folder", "profile_prefix")
@@ -70,6 +71,21 @@ class Session:
     def __del__(self) -> None:
         if owner := getattr(self, "_child", None):
             owner.closed_sessions.append(self._key)
+
+
+class Resident:
+    """An object that lives in the child process, for work on values that are too large to send back and forth."""
+
+    def __init__(self, kind: Callable[..., Any], *arguments: Any) -> None:
+        self._key, self._child = next(_keys), current_child()
+        self._child.call(child.settle, self._key, kind, arguments)
+
+    def call(self, method: Callable[..., T], *arguments: Any) -> T:
+        result: T = self._child.call(child.ask, self._key, method, arguments)
+        return result
+
+    def __del__(self) -> None:
+        self._child.closed_sessions.append(self._key)
 
 
 def run_once(model: bytes, feed: Feed) -> list[Any]:

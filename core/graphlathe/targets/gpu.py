@@ -43,6 +43,7 @@ class GpuProvider(Gpu):
     """One of onnxruntime's. A node that it lacks goes to the CPU, with a copy each way."""
 
     domains = frozenset({"", MICROSOFT})
+    has_packed_blocks = True
 
     def lack_in_list(self, operator: Operator, dtype: int) -> str | None:
         """onnxruntime spells an op out by its function only if no provider claims it, the CPU's included."""

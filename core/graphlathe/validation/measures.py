@@ -14,7 +14,7 @@ from graphlathe.validation.parts import fill_threshold
 Pairs = Sequence[tuple[Array, Array]]
 Measure = Callable[[Pairs], float]
 
-_ELEMENTS_AT_ONCE = 1 << 20
+_ELEMENTS_AT_ONCE = 1 << 16
 """Logits can have hundreds of megabytes, and float64 copies of them far more."""
 
 
@@ -73,7 +73,7 @@ def kl(pairs: Pairs) -> float:
 
 
 def _log_softmax(rows: Array) -> Array:
-    shifted = np.nan_to_num(rows, neginf=-1e300, posinf=1e300)
+    shifted = rows.clip(-1e300, 1e300)
     shifted -= shifted.max(1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
 

@@ -19,6 +19,7 @@ _MOST_STEPS = 2000
 class Role:
     table_size: int | None = None
     """It indexes a table of this many rows."""
+    table_width: int | None = None
     is_mask: bool = False
     is_trip_count: bool = False
     is_length: bool = False
@@ -59,11 +60,38 @@ def role_of(value: Value, model: Model) -> Role:
     return role
 
 
+def grown_into(value: Value, model: Model) -> tuple[str, int] | None:
+    """For a cache: the output that hands it back with new entries, and the axis along which they are appended."""
+    results: dict[Node, Value] = {}
+    for node in (node for graph in model.graph.with_bodies() for node in graph.nodes if node.op == "If"):
+        results.update(pair for body in node.bodies for pair in zip(body.outputs, node.outputs, strict=False))
+    found: dict[Value, int | None] = {value: None}
+    for current in (carried := [value]):
+        for node in current.users:
+            slot, axis, following = node.inputs.index(current), found[current], []
+            if node in model.graph.outputs and axis is not None:
+                return node.name, axis
+            if node in results:
+                following = [results[node]]
+            elif node.bodies and slot >= len(node.operands):
+                following = [body.captures[slot - len(node.operands)] for body in node.bodies]
+            elif node.op == "Concat":
+                following, axis = node.outputs, node.attr("axis") % len(value.dims) if axis is None else axis
+            elif slot == 0 and node.op in ("Cast", "Identity", "Slice"):
+                following = node.outputs
+            elif slot in (caches := list(facts(node).caches)):  # keys and then values follow an attention's result
+                following, axis = node.outputs[1 + sorted(caches).index(slot) :][:1], len(value.dims) - 2
+            carried += [new for new in following if new not in found]
+            found = dict.fromkeys(following, axis) | found
+    return None
+
+
 def _note_direct_use(role: Role, value: Value, use: _Use) -> None:
     carried, node, slot, columns = use
     other, is_grid = node.inputs[1 - slot] if len(node.inputs) == 2 else carried, (value.rank or 0) >= 2
     if rows := _table_size(node, slot):
         role.table_size = min(rows, role.table_size or rows)
+        role.table_width = width if isinstance(width := node.output.dims[-1:] and node.output.dims[-1], int) else None
     elif known := _categories(node, carried):
         for column in [None] if columns is None else [column for column in columns if column is not None]:
             role.categories.setdefault(column, known)
@@ -105,6 +133,8 @@ def _only_computes(use: _Use) -> bool:
 def _table_size(node: Node, slot: int) -> int | None:
     if node.op in ("Gather", "GatherElements") and slot == 1:
         table, axis = node.inputs[0], axis_of(node) or 0
+    elif node.op == "com.microsoft::GatherBlockQuantized" and slot == 1:
+        table, axis = node.inputs[0], node.attr("gather_axis")
     elif node.op == "RotaryEmbedding" and slot == 3:
         table, axis = node.inputs[1], 0
     else:

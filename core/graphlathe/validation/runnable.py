@@ -39,6 +39,8 @@ class Runnable:
         self.noise_sources = {node.output[0] for node in nodes if _draws_noise(node)}
         self.is_random = any(node.op_type in RANDOM or node.op_type == "Dropout" for node in nodes)
         """If so, a run depends on the runs before it, also where the model has its own seeds."""
+        self._has_blocks = any(node.op_type == "MatMulNBits" or _is_blocked(node) for node in nodes)
+        """If so, onnxruntime rounds activations only if it may copy the weights, and validation must see that."""
         self._seconds = _LOOP_SECONDS if any(node.op_type == "Loop" for node in nodes) else None
 
     def copy(self) -> ModelProto:
@@ -81,8 +83,13 @@ class Runnable:
         settings = replace(self._settings, optimize=True, prepack=True, threads=threads, profile_prefix=prefix)
         return Session(proto.SerializeToString(), settings, self.size, aliases=renamed)
 
+    def for_the_child(self, proto: ModelProto | None = None) -> tuple[bytes, Settings]:
+        """For code that opens the model, or a changed copy, in onnxruntime's own process."""
+        folder = Path(self._settings.data_folder or "").absolute()
+        return (proto or self.proto).SerializeToString(), replace(self._settings, data_folder=str(folder))
+
     def _as_a_user_has_them(self) -> Settings:
-        return replace(self._settings, optimize=True, prepack=self.size <= _MOST_COPIED_BYTES)
+        return replace(self._settings, optimize=True, prepack=self._has_blocks or self.size <= _MOST_COPIED_BYTES)
 
     @property
     def takes_plain_feeds(self) -> bool:
@@ -96,6 +103,10 @@ class Runnable:
         except RunFailed as error:
             return f"does not load: {error}"
         return None
+
+
+def _is_blocked(node: NodeProto) -> bool:
+    return node.op_type == "DequantizeLinear" and any(a.name == "block_size" and a.i for a in node.attribute)
 
 
 def _draws_noise(node: NodeProto) -> bool:

@@ -38,6 +38,8 @@ class Trial:
     origin: str | None = None
     """The name of the sample, or None if the inputs were made up."""
     steps: int = 1
+    later: Sequence[Feed] = ()
+    """For a decoder: the inputs besides the cache that change on each step after the first."""
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,14 @@ class Runner:
     def over_steps(self, run: Run, trial: Trial) -> Values:
         steps = [run(trial.feed)]
         while len(steps) < trial.steps:
-            steps.append(run(self._next_feed(trial, steps[-1])))
-        return {name: Steps(step[name] for step in steps) for name in steps[0]} if self.feedback else steps[0]
+            feed = self._next_feed(trial, steps[-1])
+            if trial.later:  # a cache is large, and the last one holds the entries of all others
+                feed |= trial.later[len(steps) - 1]
+                steps[-1] = {name: value for name, value in steps[-1].items() if name not in self.feedback.values()}
+            steps.append(run(feed))
+        if not self.feedback:
+            return steps[0]
+        return {name: Steps(step[name] for step in steps if name in step) for name in steps[-1]}
 
     def _next_feed(self, trial: Trial, results: Values) -> Feed:
         return trial.feed | {state: results[output] for state, output in self.feedback.items()}
@@ -112,7 +120,9 @@ class Runner:
         return counts
 
     def feeds(self, trial: Trial) -> list[Feed]:
-        """What the first part itself takes at each step, if the state is the original's."""
+        """What the first part itself takes at each step, if the state is the original's. For a decoder, the prompt."""
+        if trial.later:
+            return [self.adapted(trial.feed)]
         earlier = ({name: trial.values[name][n] for name in self.feedback.values()} for n in range(trial.steps - 1))
         return [self.adapted(feed) for feed in (trial.feed, *(self._next_feed(trial, step) for step in earlier))]
 

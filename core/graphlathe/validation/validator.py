@@ -8,7 +8,7 @@ from pathlib import Path
 
 from graphlathe.contract import Contract
 from graphlathe.formats.skeleton import scan
-from graphlathe.ir import Model
+from graphlathe.ir import Array, Model
 from graphlathe.limits import Limits
 from graphlathe.options import Options
 from graphlathe.report import OutputComparison, OutputError, Validation, ValidationRun
@@ -16,6 +16,7 @@ from graphlathe.runtime import Feed, RunFailed
 from graphlathe.transforms.transform import AnyTransform
 from graphlathe.validation.budgets import Budget, Gauge, budgets_named
 from graphlathe.validation.compare import Tolerance, coarsest_types, compare, is_exponential
+from graphlathe.validation.decoding import Decoder, working_decoder
 from graphlathe.validation.deployment import Deployment
 from graphlathe.validation.judge import Judge, overrun, worst_mismatches
 from graphlathe.validation.near_ties import compare_past_decisions, has_many_differences, is_decision
@@ -24,6 +25,8 @@ from graphlathe.validation.runner import Runner, Trial, Values
 from graphlathe.validation.samples import contradicted_dim_name
 from graphlathe.validation.structure import checker_complaint, interface_complaint
 from graphlathe.validation.trials import TrialSearch
+
+_DECODER_SAMPLES = 2
 
 
 class Validator:
@@ -55,6 +58,8 @@ class Validator:
         self.notes: list[str] = []
         self.obstacle: str | None = None
         """Why nothing can be compared, and what to send."""
+        self.decoder: Decoder | None = None
+        """For int4, if the model is one."""
         self.original_loads, self._transforms = False, transforms
         self._gauges: dict[Hashable, Gauge] = {}
         self._trials: dict[Hashable, list[Trial]] = {}
@@ -67,7 +72,10 @@ class Validator:
             self.obstacle = f"onnxruntime cannot load the original ({error}); {advice}"
             return
         self.original_loads = True
-        search.run(samples, limits)
+        if options.precision == "int4" and model is target:
+            self.decoder = working_decoder(model, self.original, search.session.run)
+        # The logits of all samples would fill the memory. `judge_by_text` and calibration see to the others.
+        search.run(samples[:_DECODER_SAMPLES] if self.decoder else samples, limits)
         self.trials, self.notes = search.trials, search.notes
         if not self.trials:
             tried = "the samples" if samples else "any inputs that were made up"
@@ -80,6 +88,16 @@ class Validator:
         # A random op's noise depends on the runs before, and the search has made more than it kept.
         is_stale = self.trials and (feedback or original.is_random)
         self.trials = self._recorded(self.original) if is_stale else list(map(self._with_cut_inputs, self.trials))
+
+    def judge_by_text(self, texts: Sequence[Array]) -> None:
+        """From now on, results decode these rows of tokens, and their logits are judged by `kl` unless `metric` says
+        otherwise. What the model was like before any loss has been checked on other inputs, with padding."""
+        assert self.decoder
+        self.original = replace(self.original, feedback=self.decoder.feedback)
+        self.named_budgets = {self.decoder.logits: Budget("kl", self.options.max_error)} | self.named_budgets
+        self.trials = [self.decoder.trial(ids[None], f"text {number}") for number, ids in enumerate(texts, 1)]
+        self._trials, self._gauges, self.notes = {}, {}, []
+        self.trials = self._recorded(self.original)
 
     def _recorded(self, original: Runner) -> list[Trial]:
         runs = zip(self.trials, original.run(self.trials), strict=True)

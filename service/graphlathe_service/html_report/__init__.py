@@ -25,6 +25,7 @@ _OPTION_STEPS = {
     "convert_opset": "Every node moves to the opset that was asked for",
     "convert_precision": "Weights and arithmetic change between float32 and float16",
     "quantize": "A layer computes in int8",
+    "quantize_in_blocks": "A weight is stored in blocks of 4 or 8 bits",
 }
 """Options ask for these, so the catalogue does not have them."""
 

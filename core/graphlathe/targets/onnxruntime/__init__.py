@@ -9,6 +9,7 @@ class OnnxRuntime(Portable):
     title, is_the_reference = "onnxruntime", True
     enables = frozenset({"fuse_lp_normalization", "name_inner_dims", "remove_zero_state", "spell_residual_dims_apart"})
     domains = frozenset({"", MICROSOFT})
+    has_packed_blocks = True
     fusions = (attention.rule + layers.rule).as_family("onnxruntime")
 
 

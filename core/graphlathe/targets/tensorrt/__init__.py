@@ -8,6 +8,7 @@ from graphlathe.targets.tensorrt.quirks import QUIRKS
 
 class TensorRt(Gpu):
     title = "TensorRT"
+    needs_plain_blocks = True
     opsets = range(9, 25)
     quirks = QUIRKS
 

@@ -7,6 +7,7 @@ from graphlathe.targets.listed import Listed
 
 class Web(Listed):
     title = "onnxruntime-web"
+    has_packed_blocks = True
     how_to_install = "install node, and run `npm install onnxruntime-web` here or with --global"
 
     def host(self) -> list[str]:

@@ -1,0 +1,117 @@
+"""What int4 calibrates on, probes with and is judged by. For a decoder that is text, which it may write itself."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphlathe.compress.calibration import Calibration
+from graphlathe.compress.int4.schedule import Schedule, work_of
+from graphlathe.errors import CannotConvert
+from graphlathe.ir import Array
+from graphlathe.runtime import Feed, Resident, RunFailed
+from graphlathe.validation.decoding import Decoder, Writer
+from graphlathe.validation.samples import in_slices
+from graphlathe.validation.validator import Validator
+
+_SEEN_ROWS, _PROBED_TOKENS = 8192, 128
+_TOKENS_BY_CHANNEL = 16
+"""A narrow model has few correlations to learn, and so needs less text."""
+_CHECKED_TOKENS, _CHECKED_LOGITS = (1024, 2048), 75 << 20
+"""The logits of all checked tokens are in memory twice."""
+_PIECE = 64
+"""Each step copies the whole cache, so a text is put together from short pieces."""
+_CACHE_BYTES = 200 << 20
+_TEXT_HEADROOM = 0.92
+
+
+@dataclass(frozen=True)
+class Data:
+    seen: Sequence[Feed]
+    probe: Feed
+    held_out: Sequence[int]
+    """The validator's trials that must keep within the budgets by themselves."""
+    headroom: float
+    note: str
+
+
+def expected_work(validator: Validator, layers: int) -> dict[str, float]:
+    if decoder := validator.decoder:
+        seen, checked, written = _share_out(decoder, validator)
+        tokens = sum(map(len, seen)) + written[0], sum(map(len, checked)) + written[1]
+        return work_of(written=sum(written), seen=tokens[0], probed=layers * _PROBED_TOKENS / 2, checked=tokens[1])
+    rows = [_rows_in(trial.feed) for trial in validator.trials]
+    seen_rows = min(sum(rows) * 2 // 3, 2 * _SEEN_ROWS) if len(validator.samples) > 1 else 0
+    return work_of(written=0, seen=seen_rows, probed=layers * min([*rows, _PROBED_TOKENS]) / 2, checked=sum(rows))
+
+
+def data_for(calibration: Calibration, schedule: Schedule) -> Data:
+    """For a decoder, this makes the validator judge results on text from now on."""
+    validator = calibration.validator
+    if not (decoder := validator.decoder):
+        first, *others = calibration.feeds
+        [(_, probe), *_] = in_slices("", first, validator.target)
+        ends = np.cumsum([0, *map(_rows_in, feeds := others or [first])])
+        feeds = [feed for feed, end in zip(feeds, ends, strict=False) if end < 2 * _SEEN_ROWS and calibration.has_samples]
+        return Data(feeds, probe, calibration.held_out, calibration.headroom, calibration.note("int4"))
+    seen, checked, (to_see, to_check) = _share_out(decoder, validator)
+    sources = [_source(seen, to_see), _source(checked, to_check)]
+    counts = [math.ceil(tokens / decoder.longest) for tokens in (to_see, to_check)]
+    written = _written(decoder, validator, sum(counts), schedule)
+    seen, checked = [*seen, *written[: counts[0]]], [*checked, *written[counts[0] :]]
+    validator.judge_by_text(checked)
+    probe, *feeds = (calibration.runner.adapted(decoder.feed(ids[None])) for ids in (seen[0][:_PROBED_TOKENS], *seen))
+    note = (
+        f"{sum(map(len, seen)):,} tokens {sources[0]} calibrated int4, and {sum(map(len, checked)):,} others "
+        f"{sources[1]} checked it, as prompts and then steps with the cache fed back"
+    )
+    # The probe's text comes last, so that the survey can do without it.
+    return Data([*feeds[1:], feeds[0]], probe, (), _TEXT_HEADROOM, note)
+
+
+def _source(texts: Sequence[Array], written: int) -> str:
+    return " and ".join(["from the samples"] * bool(texts) + ["of the model's own writing"] * bool(written))
+
+
+def _rows_in(feed: Feed) -> int:
+    arrays = [array for array in feed.values() if isinstance(array, np.ndarray)]
+    return max((math.prod(a.shape[:-1] if a.dtype.kind == "f" else a.shape) for a in arrays), default=1)
+
+
+def _share_out(decoder: Decoder, validator: Validator) -> tuple[list[Array], list[Array], tuple[int, int]]:
+    """The samples' texts to calibrate on and to check with, and how many tokens each side still lacks."""
+    texts = {ids.tobytes(): ids for _, feed in validator.samples for ids in decoder.texts_in(feed)}.values()
+    to_see = min(_SEEN_ROWS, _TOKENS_BY_CHANNEL * decoder.width)
+    to_check = min(int(np.clip(_CHECKED_LOGITS // decoder.vocabulary, *_CHECKED_TOKENS)), to_see)
+    seen, checked = list[Array](), list[Array]()
+    # Samples may be sorted by their source, and both sides should have some of each.
+    for text in _shuffled(list(texts), validator.options.seed):
+        if sum(map(len, checked)) < to_check and len(checked) * 2 < len(seen):
+            checked.append(text)
+        elif sum(map(len, seen)) < to_see:
+            seen.append(text)
+    had = sum(map(len, seen)), sum(map(len, checked))
+    lacking = [wanted - count if count < wanted / 2 else 0 for wanted, count in zip((to_see, to_check), had, strict=True)]
+    return seen, checked, (lacking[0], lacking[1])
+
+
+def _shuffled(texts: list[Array], seed: int) -> list[Array]:
+    return [texts[index] for index in np.random.default_rng(seed).permutation(len(texts))]
+
+
+def _written(decoder: Decoder, validator: Validator, count: int, schedule: Schedule) -> list[Array]:
+    if not count:
+        return []
+    length = min(_PIECE, decoder.longest)
+    wanted, pieces = math.ceil(count * decoder.longest / length), list[Array]()
+    most_rows = max(1, _CACHE_BYTES // (decoder.cache_bytes * length)) if decoder.takes_batches else 1
+    rows = math.ceil(wanted / math.ceil(wanted / most_rows))
+    try:
+        writer = Resident(Writer, *validator.original.parts[0].for_the_child(), decoder, validator.options.seed)
+        while len(pieces) < wanted:
+            schedule.tell("write", len(pieces) / wanted, "write text to calibrate on")
+            pieces += list(writer.call(Writer.write, rows, length))
+    except RunFailed as error:
+        raise CannotConvert(f"the decoder could not write text for int4 ({error}); send more samples") from None
+    return list(np.concatenate(pieces)[: count * decoder.longest].reshape(count, -1))
