@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint format openapi rules docs screenshot bench bench-int8 pins
+.PHONY: serve test lint format openapi rules docs screenshot bench bench-int8 bench-int4 pins
 
 # make serve ARGS="--port 9000"
 serve: $(VENV)/.runtime
@@ -51,6 +51,11 @@ bench:
 bench-int8:
 	$(BENCH)/builder/bin/python benchmarks/make_samples.py $(BENCH)/corpus
 	PATH=$(BENCH)/tools/bin:$$PATH python benchmarks/int8.py $(BENCH)/corpus $(ARGS)
+
+# After `make bench`: a language model in 4 bits, beside onnxruntime's quantizer.
+bench-int4:
+	$(BENCH)/builder/bin/python benchmarks/make_decoder.py $(BENCH)/decoder
+	PATH=$(BENCH)/tools/bin:$$PATH python benchmarks/decoder.py $(BENCH)/decoder $(ARGS)
 
 # After a change to the dependencies in pyproject.toml. ARGS=--upgrade moves every pin.
 COMPILE := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --quiet --no-annotate \

@@ -29,6 +29,7 @@ FAULTY = {
 }
 """The settings, in alphabetical order, of which one is known to have no effect or to break the result."""
 REFUSED_BY_THE_JOB = {("exact", "target"), ("inputs", "state"), ("outputs", "state"), ("int8", "state")}
+REFUSED_BY_THE_JOB |= {("int4", "older opset")}
 """`Options.parse` lets these pairs through. Any other that the job refuses is a fault."""
 
 MODEL = parse(
@@ -154,6 +155,7 @@ SETTINGS = [
     Setting("precision", "fp16", lambda r: (TensorProto.FLOAT16, 2) in r.weight_types, label="fp16"),
     Setting("precision", "fp32", lambda r: (TensorProto.FLOAT16, 1) not in r.weight_types, label="fp32"),
     Setting("precision", "int8", lambda r: (TensorProto.INT8, 2) in r.weight_types, label="int8"),
+    Setting("precision", "int4", lambda r: "quantize_in_blocks" in fired(r.report), label="int4"),
     Setting("max_error", 0.3, lambda r: any(error.budget == 0.3 for error in r.errors)),
     Setting("metric", ["y:cosine:0.1"], lambda r: any(error.metric == "cosine" for error in r.errors)),
     Setting("keep_precision", ["spared*"], lambda r: "keep_precision" in str(r.precision), {"precision": "fp16"}),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from graphlathe.compress.scheme import Levels, Scheme
 
-_ENOUGH_TRIALS, _WORTH_A_TRIAL = 4, 0.006
+_ENOUGH_TRIALS, _WORTH_A_TRIAL = 4, 0.01
 """A right result stands after so many trials, or if another would save less than this share of its cost."""
 _MARGIN = 0.97
 _LARGEST_LEAP = 16
@@ -58,6 +58,12 @@ class Forecasting(Scheme):
         pruned = [self._pruned(plan, allowed) for plan in plans]
         return min(pruned, key=lambda levels: (self.harm_of(levels) > allowed, self.cost_of(levels)))
 
+    def safest_levels(self) -> Levels:
+        """Those that convert one layer only, where it does the least harm."""
+        last = {index: len(choices) - 1 for index, choices in enumerate(self.choices)}
+        _, index, level = min((self.choices[i][n].harm, i, n) for i in last for n in range(last[i]))
+        return last | {index: level}
+
     def _enough_of(self, steps: list[tuple[int, int]], allowed: float) -> list[tuple[int, int]]:
         return next((steps[:n] for n in range(len(steps)) if self.harm_of(dict(steps[:n])) <= allowed), steps)
 
@@ -74,7 +80,9 @@ def by_forecast(
     aim = scheme.headroom**scheme.power
     allowed, too_much, shares = aim / scheme.first_guess, math.inf, list[tuple[float, Levels]]()
     best: Levels | None = None
-    while scheme.converts_anything(levels := scheme.levels_within(allowed)):
+    while True:
+        levels = scheme.levels_within(allowed)
+        levels = levels if scheme.converts_anything(levels) else scheme.safest_levels()
         saves = best is None or scheme.cost_of(levels) < scheme.cost_of(best) * (1 - _WORTH_A_TRIAL)
         if not saves or any(levels == tried for _, tried in shares):
             break

@@ -3,6 +3,7 @@
 This runs in onnxruntime's process, since the values would take longer through a pipe than they take to compute.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -19,15 +20,15 @@ Stream = Feed
 class Walk:
     """The way through a model. All streams take it together."""
 
-    def __init__(self, model: ModelProto, settings: Settings, taken: Mapping[str, str], ends: Collection[str]) -> None:
-        """The caller computes the values in `taken`, each from the one that it maps to. `ends` must be reached too."""
+    def __init__(self, model: ModelProto, settings: Settings, taken: Mapping[str, Collection[str]], ends: Collection[str]) -> None:
+        """The caller computes the values in `taken`, each from those that it maps to. `ends` must be reached too."""
         self._model, self._settings = model, settings
         self._weights = {tensor.name: tensor for tensor in model.graph.initializer}
         self._makers = {name: index for index, node in enumerate(model.graph.node) for name in node.output if name}
         self._reads = [set(_names_read(node)) for node in model.graph.node]
         for name in taken:
             del self._makers[name]
-        self._readers = Counter([*taken.values(), *ends])
+        self._readers = Counter([*itertools.chain(*taken.values()), *ends])
         for index in self._nodes_for(self._readers):
             self._readers.update(self._reads[index])
 
@@ -56,10 +57,10 @@ class Walk:
         model.opset_import.extend(self._model.opset_import)
         return Piece(model, self._settings, set(reads) - set(made), {name for name in reads if not self._readers[name]})
 
-    def release(self, name: str, streams: Iterable[Stream]) -> None:
-        """The caller has computed one of the values that need this one."""
-        self._readers[name] -= 1
-        for stream in () if self._readers[name] else streams:
+    def release(self, names: Collection[str], streams: Iterable[Stream]) -> None:
+        """The caller has computed a value from these."""
+        self._readers.subtract(names)
+        for stream, name in itertools.product(streams, [name for name in names if not self._readers[name]]):
             stream.pop(name, None)
 
 

@@ -26,8 +26,6 @@ from graphlathe.validation.samples import contradicted_dim_name
 from graphlathe.validation.structure import checker_complaint, interface_complaint
 from graphlathe.validation.trials import TrialSearch
 
-_DECODER_SAMPLES = 2
-
 
 class Validator:
     def __init__(
@@ -75,7 +73,7 @@ class Validator:
         if options.precision == "int4" and model is target:
             self.decoder = working_decoder(model, self.original, search.session.run)
         # The logits of all samples would fill the memory. `judge_by_text` and calibration see to the others.
-        search.run(samples[:_DECODER_SAMPLES] if self.decoder else samples, limits)
+        search.run(samples[:1] if self.decoder else samples, limits)
         self.trials, self.notes = search.trials, search.notes
         if not self.trials:
             tried = "the samples" if samples else "any inputs that were made up"

@@ -15,7 +15,7 @@ from graphlathe.validation.decoding import Decoder, Writer
 from graphlathe.validation.samples import in_slices
 from graphlathe.validation.validator import Validator
 
-_SEEN_ROWS, _PROBED_TOKENS = 8192, 128
+_SEEN_ROWS, _PROBED_TOKENS = 6144, 64
 _TOKENS_BY_CHANNEL = 16
 """A narrow model has few correlations to learn, and so needs less text."""
 _CHECKED_TOKENS, _CHECKED_LOGITS = (1024, 2048), 75 << 20

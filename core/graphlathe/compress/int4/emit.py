@@ -96,11 +96,15 @@ def _product(node: Node, encoding: Encoding, build: Builder, *, is_fused: bool) 
 def _standard_weight(encoding: Encoding, dtype: int, build: Builder) -> Value:
     """onnxruntime fuses DequantizeLinear and MatMul into a MatMulNBits that rounds its input, unless a Transpose is
     between them."""
-    if not encoding.rounds_activations:
+    # That fusion fails on operands from an outer graph. Folding a Transpose gives a body copies of its own, unless
+    # they are so small that we fold it first.
+    is_in_body = build.graph is not build.context.model.graph
+    if not encoding.rounds_activations or (is_in_body and encoding.blocks.scales.size < build.fold_limit):
         weight = _dequantized(encoding.blocks, _operands(encoding.blocks, "entries", dtype, build), 1, build)
         return build.op("Transpose", weight, perm=[1, 0])
-    operands = _operands(encoding.blocks, "entries" if encoding.is_table else "channels", dtype, build)
-    if encoding.is_table:
+    is_flipped = encoding.is_table or is_in_body
+    operands = _operands(encoding.blocks, "entries" if is_flipped else "channels", dtype, build)
+    if is_flipped:
         operands = [each and (build.op("Transpose", each, perm=[1, 0]) if each.rank == 2 else each) for each in operands]
     return _dequantized(encoding.blocks, operands, 0, build)
 

@@ -14,7 +14,7 @@ from graphlathe.compress.streams import with_branch_taken
 from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import scan
 from graphlathe.frontends.prepare import prepare
-from graphlathe.ir import Model, Node, dtypes
+from graphlathe.ir import Model, Node, Value, dtypes
 from graphlathe.options import Options
 from graphlathe.runtime import Feed, Settings
 
@@ -44,10 +44,13 @@ def route_through(bench: Workbench, weights: Sequence[tuple[Weight, Sequence[For
     places = {node.output[0]: place for place, node in enumerate(proto.graph.node) if node.output}
     layers = [layer for layer in layers_of(model) if layer.node in model.graph.nodes and layer.matrix in owners]
     layers = [layer for layer in layers if layer.node.output.name in places]
-    # Layers that read one value come in a row, so that they can share its statistics.
+    # Layers that read one value come in a row, so that they can share its statistics. A bias may have to wait.
     layers.sort(key=lambda layer: places[layer.node.output.name])
-    turns = {x: turn for turn, x in enumerate(dict.fromkeys(layer.x for layer in layers))}
-    layers.sort(key=lambda layer: turns[layer.x])
+    turns, firsts = dict[Value, int](), dict[Value, int]()
+    for turn, layer in enumerate(layers):
+        bias = layer.node.input(2)
+        turns[layer.node.output] = turn if bias and not bias.const else firsts.setdefault(layer.x, turn)
+    layers.sort(key=lambda layer: turns[layer.node.output])
     indices = [owners[layer.matrix] for layer in layers]
     sites = [
         _site(layer, index, *weights[index], is_shared=indices.count(index) > 1)
@@ -68,7 +71,7 @@ def _main_switch(model: Model) -> Node | None:
 
 
 def _site(layer: Layer, index: int, weight: Weight, formats: Sequence[Format], *, is_shared: bool) -> Site:
-    node = layer.node
+    node, bias = layer.node, layer.node.input(2)
     return Site(
         weight=index,
         matrix=weight.matrix,
@@ -77,7 +80,8 @@ def _site(layer: Layer, index: int, weight: Weight, formats: Sequence[Format], *
         dtype=dtypes.to_numpy(node.output.dtype),
         is_lookup=layer.is_lookup,
         gain=node.attr("alpha") if node.op == "Gemm" else weight.gains.get(layer.matrix, 1.0),
-        bias=node.inputs[2].tensor.array() * node.attr("beta") if node.input(2) else None,
+        bias=bias.const.array() if bias.const else bias.name or None,
+        beta=node.attr("beta"),
         formats=formats,
         is_shared=is_shared,
         is_table=any(each.is_lookup for each in weight.layers.values()),

@@ -21,7 +21,7 @@ def work_of(*, written: int, seen: int, probed: float, checked: int) -> dict[str
     """By stage, for so many rows of text to write, to calibrate on, to probe with in all, and to validate with."""
     return {
         "write": 2 * written,
-        "survey": _ROUNDING + seen + probed,
+        "survey": _ROUNDING + seen / 2 + 1.5 * probed,
         "sweep": _ROUNDING + 3.5 * seen if seen else 0,
         "check": (1 + 2 * _TRIALS) * checked,
     }

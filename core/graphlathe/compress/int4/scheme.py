@@ -118,7 +118,7 @@ class Int4(Forecasting):
         shares = []
         if sites and self.budgets:
             survey = Resident(Survey, *route.model, sites, list(self.budgets), self.bench.context.scratch.folder)
-            survey.call(Survey.start, route.seen[: (len(route.seen) + 1) // 2], self.data.probe, self.budgets)
+            survey.call(Survey.start, route.seen[: -(-len(route.seen) // 3)], self.data.probe, self.budgets)
             for index, site in enumerate(sites):
                 # Each layer adds a run to those that are under way.
                 done = (index / len(sites) + (index / len(sites)) ** 2) / 2

@@ -14,7 +14,7 @@ from onnx import ModelProto
 
 from graphlathe.compress.int4.blocks import Blocks, Format, as_the_kernel_rounds, in_blocks, smoothing_for
 from graphlathe.compress.int4.weights import Matrix
-from graphlathe.compress.streams import Stream, Walk
+from graphlathe.compress.streams import Piece, Stream, Walk
 from graphlathe.ir import Array, Scratch
 from graphlathe.runtime import Feed, Settings
 from graphlathe.validation.compare import leaves, misfit
@@ -34,7 +34,7 @@ _CORRECTION = 0.6
 
 @dataclass(frozen=True)
 class Site:
-    """A layer, without the graph: y = (x · gain) matrix + bias, or y = matrix[x] · gain for a lookup."""
+    """A layer, without the graph: y = x matrix · gain + bias · beta, or y = matrix[x] · gain for a lookup."""
 
     weight: int
     matrix: Matrix
@@ -43,13 +43,19 @@ class Site:
     dtype: np.dtype[np.generic]
     is_lookup: bool
     gain: Array | float
-    bias: Array | None
+    bias: Array | str | None
+    """A name, if it is computed."""
+    beta: float
     formats: Sequence[Format]
     """From the coarsest on."""
     is_shared: bool
     """Whether other sites read the weight too, so that it must not be bent to suit this one."""
     is_table: bool
     """Whether any of them looks entries up in it."""
+
+    @property
+    def reads(self) -> list[str]:
+        return [self.x, self.bias] if isinstance(self.bias, str) else [self.x]
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class Finding:
 class _Pass:
     def __init__(self, model: bytes, settings: Settings, sites: Sequence[Site], ends: Sequence[str], folder: Path) -> None:
         self.sites, self.scratch = sites, Scratch(folder)
-        self.walk = Walk(ModelProto.FromString(model), settings, {site.y: site.x for site in sites}, ends)
+        self.walk = Walk(ModelProto.FromString(model), settings, {site.y: site.reads for site in sites}, ends)
         self.rounded: dict[int, Rounded] = {}
         self._moments: tuple[str, Array | None, Array | None] = "", None, None
 
@@ -95,10 +101,11 @@ class _Pass:
         """A tied table is rounded where the head reads it."""
         return not site.is_lookup or all(other.is_lookup for other in self.sites if other.weight == site.weight)
 
-    def reach(self, site: Site, streams: Sequence[Stream]) -> None:
-        piece = self.walk.piece_for([site.x])
+    def reach(self, site: Site, streams: Sequence[Stream]) -> Piece:
+        piece = self.walk.piece_for(site.reads)
         for stream in streams:
             piece.run(stream)
+        return piece
 
 
 class Survey(_Pass):
@@ -110,22 +117,19 @@ class Survey(_Pass):
 
     def step(self, index: int) -> Finding:
         site = self.sites[index]
-        self.reach(site, [*self.seen, self.probe])
+        self._advance_forks(self.reach(site, [*self.seen, self.probe]))
         matrix = site.matrix.read()
         rounded = self.round(site, matrix, self.seen)
         fork, shares = self._fork(site, matrix, rounded)
         if index + 1 < len(self.sites):
             _compute(site, matrix, [*self.seen, self.probe, *self.forks.values()])
             self.forks[index] = fork
-            self.walk.release(site.x, [*self.seen, self.probe, *self.forks.values()])
+            self.walk.release(site.reads, [*self.seen, self.probe, *self.forks.values()])
         else:
             self._finish(site, matrix, fork)
         return Finding(rounded if self.decides(site) else None, shares)
 
-    def reach(self, site: Site, streams: Sequence[Stream]) -> None:
-        piece = self.walk.piece_for([site.x])
-        for stream in streams:
-            piece.run(stream)
+    def _advance_forks(self, piece: Piece) -> None:
         for index, fork in list(self.forks.items()):
             try:
                 piece.run(fork)
@@ -145,7 +149,7 @@ class Survey(_Pass):
         weights = np.square(_row_weights([exact])[0], dtype=np.float64)
         errors = {form: float(np.square(y - exact).sum(1) @ weights) for form, y in results.items()}
         probed = site.formats[0].bits, True
-        fork = self.probe | {site.y: _finished(site, x, results[probed])}
+        fork = self.probe | {site.y: _finished(site, self.probe, results[probed])}
         return fork, {form: error / errors[probed] if errors[probed] > 0 else 0.0 for form, error in errors.items()}
 
     def _finish(self, site: Site, matrix: Array, last: Stream) -> None:
@@ -160,7 +164,7 @@ class Survey(_Pass):
                 _compute(site, matrix, [fork])
             try:
                 piece.run(fork)
-            except Exception:  # as in `reach`
+            except Exception:  # as in `_advance_forks`
                 continue
             self.harms[index] = max(self._harm(name, fork) for name in self.budgets)
 
@@ -196,7 +200,7 @@ class Sweep(_Pass):
             _compute(site, matrix, self.precise)
             bits = self.bits.get(site.weight)
             _compute(site, rounded[bits].restored() if rounded and bits else matrix, self.given)
-            self.walk.release(site.x, streams)
+            self.walk.release(site.reads, streams)
         return rounded
 
 
@@ -204,10 +208,11 @@ def _rows(x: Array) -> Array:
     return x.reshape(-1, x.shape[-1]).astype(np.float32, copy=False)
 
 
-def _finished(site: Site, x: Array, rows: Array) -> Array:
+def _finished(site: Site, stream: Stream, rows: Array) -> Array:
+    x, bias = stream[site.x], stream[site.bias] if isinstance(site.bias, str) else site.bias
     y = rows.reshape(*(x.shape if site.is_lookup else x.shape[:-1]), rows.shape[-1])
     y = y if np.all(site.gain == 1) else y * site.gain
-    return np.ascontiguousarray(y if site.bias is None else y + site.bias, site.dtype)
+    return np.ascontiguousarray(y if bias is None else y + bias * site.beta, site.dtype)
 
 
 def _batches(arrays: Sequence[Array]) -> Iterator[slice]:
@@ -228,8 +233,8 @@ def _compute(site: Site, matrix: Array, streams: Sequence[Stream]) -> None:
         else:
             rows = [_rows(x) for x in inputs[some]]
             results = np.split(np.concatenate(rows) @ matrix, np.cumsum([len(each) for each in rows[:-1]], dtype=int))
-        for stream, x, y in zip(streams[some], inputs[some], results, strict=True):
-            stream[site.y] = _finished(site, x, y)
+        for stream, y in zip(streams[some], results, strict=True):
+            stream[site.y] = _finished(site, stream, y)
 
 
 def _row_weights(inputs: Sequence[Array]) -> list[Array]:

@@ -108,7 +108,7 @@ def _obstacle(layer: Layer) -> str | None:
         return "its weight is too small to gain from blocks"
     if (layer.is_lookup and axis_of(node) != 0) or node.attr("transA"):
         return "there is no kernel for blocks in this layout"
-    return "its bias is computed" if node.input(2) and not node.inputs[2].const else None
+    return None
 
 
 def _read_otherwise(model: Model, layers: set[Node]) -> set[Tensor]:
