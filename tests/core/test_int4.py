@@ -167,6 +167,15 @@ def test_a_tighter_budget_buys_more_bits_and_holds_on_other_text():
     assert sizes == sorted(set(sizes))
 
 
+def test_a_decoder_that_scores_only_its_last_token_is_judged_on_many_steps():
+    proto = decoder()
+    proto.graph.node[-2].CopyFrom(onnx.helper.make_node("Gather", ["words", "final"], ["y"], axis=1))
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1]), "final"))
+    proto.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 1
+    _, report = to_int4(proto, max_error=0.1)
+    assert "of 684 rows" in report.precision.errors[0].summary
+
+
 def test_a_cache_that_metric_names_is_judged_too():
     _, report = to_int4(decoder(), max_error=1, metric=["z:relative:0.02"])
     assert 0 < report.precision.errors[1].error <= 0.02

@@ -1,7 +1,8 @@
 """A language model with a cache: what its inputs are for, and how text goes through it."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from graphlathe.validation.runner import Runner, Trial
 _LENGTHS = (256, 128, 64, 32, 16)
 _STEPS = 4
 """So many tokens of a text are fed one by one."""
+_SHORT_TEXT, _MOST_ROWS = 64, 24
 
 
 class _Cache(NamedTuple):
@@ -40,6 +42,7 @@ class Decoder:
     longest: int = 0
     """The length of the texts that it gets."""
     takes_batches: bool = False
+    scores_every_token: bool = True
 
     @property
     def feedback(self) -> dict[str, str]:
@@ -61,9 +64,20 @@ class Decoder:
     def feed(self, ids: Array) -> Feed:
         return self.step(ids, 0) | {name: cache.empty.repeat(len(ids), 0) for name, cache in self.caches.items()}
 
-    def trial(self, ids: Array, origin: str | None = None) -> Trial:
+    def trials(self, texts: Sequence[Array], *, is_stepwise: bool) -> list[Trial]:
+        """A model that scores only its last token needs a step for each, so its texts go in batches of short parts."""
+        if not is_stepwise:
+            return [self.trial(ids[None], _STEPS, f"text {number}") for number, ids in enumerate(texts, 1)]
+        parts = (ids[start : start + _SHORT_TEXT] for ids in texts for start in range(0, len(ids), _SHORT_TEXT))
+        batches, most = list[Array](), _MOST_ROWS if self.takes_batches else 1
+        for _, group in itertools.groupby(sorted(parts, key=len), len):
+            rows = np.stack(list(group))
+            batches += [rows[start : start + most] for start in range(0, len(rows), most)]
+        return [self.trial(ids, ids.shape[1] * 7 // 8, f"texts {number}") for number, ids in enumerate(batches, 1)]
+
+    def trial(self, ids: Array, steps: int = _STEPS, origin: str | None = None) -> Trial:
         """A prompt, and then the last tokens of each row one by one."""
-        prompt = max(1, ids.shape[1] - _STEPS)
+        prompt = max(1, ids.shape[1] - steps)
         later = [self.step(ids[:, past : past + 1], past) for past in range(prompt, ids.shape[1])]
         return Trial(self.feed(ids[:, :prompt]), {}, origin, 1 + len(later), later)
 
@@ -83,14 +97,19 @@ def working_decoder(model: Model, original: Runner, run: Run) -> Decoder | None:
         return None
     runner = replace(original, feedback=decoder.feedback)
 
-    def decodes(rows: int, length: int) -> bool:
+    def scored_tokens(rows: int, length: int) -> int:
+        """0 if it does not decode."""
         with suppress(RunFailed):
-            steps = runner.over_steps(run, decoder.trial(np.ones((rows, length), np.int64)))[decoder.logits]
-            return all(step.ndim > 1 and len(step) == rows and not np.isnan(step).any() for step in steps)
-        return False
+            steps = runner.over_steps(run, decoder.trial(np.ones((rows, length), np.int64), 1))[decoder.logits]
+            if all(step.ndim > 1 and len(step) == rows and not np.isnan(step).any() for step in steps):
+                return sum(math.prod(step.shape[1:-1]) for step in steps)
+        return 0
 
-    longest = next((length for length in _LENGTHS if decodes(1, length)), None)
-    return replace(decoder, longest=longest, takes_batches=decodes(2, 2)) if longest else None
+    for length in _LENGTHS:
+        if count := scored_tokens(1, length):
+            takes_batches = scored_tokens(2, 2) > 0
+            return replace(decoder, longest=length, takes_batches=takes_batches, scores_every_token=count == length)
+    return None
 
 
 def _decoder_in(model: Model) -> Decoder | None:

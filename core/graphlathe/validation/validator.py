@@ -87,13 +87,14 @@ class Validator:
         is_stale = self.trials and (feedback or original.is_random)
         self.trials = self._recorded(self.original) if is_stale else list(map(self._with_cut_inputs, self.trials))
 
-    def judge_by_text(self, texts: Sequence[Array]) -> None:
+    def judge_by_text(self, texts: Sequence[Array], result: Runner) -> None:
         """From now on, results decode these rows of tokens, and their logits are judged by `kl` unless `metric` says
         otherwise. What the model was like before any loss has been checked on other inputs, with padding."""
         assert self.decoder
         self.original = replace(self.original, feedback=self.decoder.feedback)
         self.named_budgets = {self.decoder.logits: Budget("kl", self.options.max_error)} | self.named_budgets
-        self.trials = [self.decoder.trial(ids[None], f"text {number}") for number, ids in enumerate(texts, 1)]
+        is_stepwise = not self.decoder.scores_every_token or any(each.changes_outputs for each in result.adapters)
+        self.trials = self.decoder.trials(texts, is_stepwise=is_stepwise)
         self._trials, self._gauges, self.notes = {}, {}, []
         self.trials = self._recorded(self.original)
 

@@ -60,7 +60,7 @@ def data_for(calibration: Calibration, schedule: Schedule) -> Data:
     counts = [math.ceil(tokens / decoder.longest) for tokens in (to_see, to_check)]
     written = _written(decoder, validator, sum(counts), schedule)
     seen, checked = [*seen, *written[: counts[0]]], [*checked, *written[counts[0] :]]
-    validator.judge_by_text(checked)
+    validator.judge_by_text(checked, calibration.runner)
     probe, *feeds = (calibration.runner.adapted(decoder.feed(ids[None])) for ids in (seen[0][:_PROBED_TOKENS], *seen))
     note = (
         f"{sum(map(len, seen)):,} tokens {sources[0]} calibrated int4, and {sum(map(len, checked)):,} others "
