@@ -77,7 +77,11 @@ def agreement(expected: list[np.ndarray], found: list[np.ndarray]) -> dict[str, 
     kl = np.concatenate([(np.exp(p) * (p - q)).sum(-1) for p, q in pairs])
     same = np.concatenate([p.argmax(-1) == q.argmax(-1) for p, q in pairs])
     runs = [run.mean() for run in np.array_split(kl, len(kl) // 32)]
-    return {"kl": float(kl.mean()), "kl_error": float(np.std(runs, ddof=1) / len(runs) ** 0.5), "top1": float(same.mean())}
+    return {
+        "kl": float(kl.mean()),
+        "kl_error": float(np.std(runs, ddof=1) / len(runs) ** 0.5),
+        "top1": float(same.mean()),
+    }
 
 
 def peer(source: Path, target: Path, op_types: tuple[str, ...]) -> Path:
@@ -104,7 +108,9 @@ def megabytes(path: Path) -> float:
 def ours(case: Path, target: Path, budget: str, samples: list[Path]) -> Path:
     command = ["graphlathe", "optimize", case / "model.onnx", target, "--precision", "int4", "--target", "onnxruntime"]
     before = os.times()
-    subprocess.run([*command, "--metric", f"logits:kl:{budget}", *(f"--samples={file}" for file in samples)], check=True)
+    subprocess.run(
+        [*command, "--metric", f"logits:kl:{budget}", *(f"--samples={file}" for file in samples)], check=True
+    )
     after = os.times()
     used = after.children_user + after.children_system - before.children_user - before.children_system
     print(f"{target.stem} took {after.elapsed - before.elapsed:.0f} s, and {used:.0f} s of CPU time")

@@ -67,7 +67,9 @@ def export(repo: str, path: Path) -> None:
             for layer, (key, value) in enumerate(zip(past[::2], past[1::2], strict=True)):
                 cache.update(key[:, :, :0], value[:, :, :0], layer)
                 cache.layers[layer].keys, cache.layers[layer].values = key, value
-            logits = self.net(ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True).logits
+            logits = self.net(
+                ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True
+            ).logits
             return (logits, *(part for layer in cache.layers for part in (layer.keys, layer.values)))
 
     example = feed(net.config, np.arange(6).reshape(2, 3), past=5)

@@ -274,7 +274,9 @@ def test_a_job_that_cannot_end_in_time_is_refused_before_any_work(tmp_path):
     onnx.save(decoder(), source := tmp_path / "in.onnx")
     task, stages = Task(source, tmp_path, Options(precision="int4")), []
     with pytest.raises(TooLarge, match="would take at least"):
-        pipeline.run(dataclasses.replace(task, limits=dataclasses.replace(LOCAL_LIMITS, job_time_limit=1e-6)), stages.append)
+        pipeline.run(
+            dataclasses.replace(task, limits=dataclasses.replace(LOCAL_LIMITS, job_time_limit=1e-6)), stages.append
+        )
     assert "optimize" not in stages
 
 

@@ -54,7 +54,9 @@ class Forecasting(Scheme):
         """One step, such as a table's, may be far larger than needed. So it is tried both with and without it."""
         steps = self.refinements()
         taken = self._enough_of(steps, allowed)
-        plans = [taken, self._enough_of([step for step in steps if step[0] != taken[-1][0]], allowed)] if taken else [[]]
+        plans = (
+            [taken, self._enough_of([step for step in steps if step[0] != taken[-1][0]], allowed)] if taken else [[]]
+        )
         pruned = [self._pruned(plan, allowed) for plan in plans]
         return min(pruned, key=lambda levels: (self.harm_of(levels) > allowed, self.cost_of(levels)))
 
@@ -92,7 +94,9 @@ def by_forecast(
             best = levels
         else:  # each miss makes the next step bolder
             too_much = harm * _MARGIN ** (1 if best is not None else len(shares) ** 2)
-        if (best is not None and len(shares) >= _ENOUGH_TRIALS) or (is_short_of_time() and min(s for s, _ in shares) <= 1):
+        if (best is not None and len(shares) >= _ENOUGH_TRIALS) or (
+            is_short_of_time() and min(s for s, _ in shares) <= 1
+        ):
             break
         ratio = _MARGIN * aim / max(share, 1e-9) ** scheme.power
         allowed = min(harm * max(ratio, 1 / _LARGEST_LEAP), too_much)

@@ -1,5 +1,6 @@
 """What the budget search asks of a scheme, and what a scheme gets to work with."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -59,7 +60,7 @@ class Scheme(ABC):
         raise NotImplementedError
 
     @staticmethod
-    def check_time(validator: Validator, limits: Limits) -> None:  # noqa: B027
+    def check_time(validator: Validator, limits: Limits) -> None:
         """Raises `TooLarge` if the job cannot end in time. It is asked before any work."""
 
     @abstractmethod
@@ -75,6 +76,13 @@ class Scheme(ABC):
     @abstractmethod
     def refusal(self, least_share: float, first_reason: str | None) -> str:
         """What to say if no levels were right."""
+
+
+def over_budget(form: str, options: PrecisionOptions, least_share: float, first_reason: str | None) -> str:
+    """What to say if not even one layer can be in this form."""
+    budget = "the budgets" if options.metric else f"max_error={options.max_error:g}"
+    least = f"the least error was {least_share:.3g} times that" if least_share < math.inf else first_reason
+    return f"no layer can be in {form} within {budget}; {least}"
 
 
 def nothing_converted(precision: str, kept: Sequence[KeptNode], model: Model, lacking: str) -> CannotConvert:

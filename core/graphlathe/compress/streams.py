@@ -20,7 +20,9 @@ Stream = Feed
 class Walk:
     """The way through a model. All streams take it together."""
 
-    def __init__(self, model: ModelProto, settings: Settings, taken: Mapping[str, Collection[str]], ends: Collection[str]) -> None:
+    def __init__(
+        self, model: ModelProto, settings: Settings, taken: Mapping[str, Collection[str]], ends: Collection[str]
+    ) -> None:
         """The caller computes the values in `taken`, each from those that it maps to. `ends` must be reached too."""
         self._model, self._settings = model, settings
         self._weights = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -103,7 +105,9 @@ def with_branch_taken(model: ModelProto, output: str, condition: bool) -> None:
     [branch] = (a.g for a in nodes[place].attribute if a.name == ("then_branch" if condition else "else_branch"))
     # A branch may use the names of its node's outputs for itself.
     results = zip(branch.output, nodes[place].output, strict=True)
-    copies = [helper.make_node("Identity", [inner.name], [outer]) for inner, outer in results if outer not in ("", inner.name)]
+    copies = [
+        helper.make_node("Identity", [inner.name], [outer]) for inner, outer in results if outer not in ("", inner.name)
+    ]
     flat = GraphProto(node=[*nodes[:place], *branch.node, *copies, *nodes[place + 1 :]])
     graph.initializer.extend(branch.initializer)
     del graph.node[:]

@@ -19,10 +19,12 @@ from graphlathe.ir import Model, dtypes
 from graphlathe.options import Options
 from graphlathe.report import Validation
 from graphlathe.rewrite.context import Context
+from graphlathe.runtime import Background
 from graphlathe.targets import target_named
 from graphlathe.transforms import TransformOptions
 from graphlathe.validation import samples
 from graphlathe.validation.runnable import Runnable
+from graphlathe.validation.runner import Runner
 from graphlathe.validation.validator import Validator
 
 
@@ -36,21 +38,51 @@ class Reference:
         self.effects = target.effects
         if self.effects:
             target = original.prepared(options, lowered=True)
-        self.transforms = target.transforms
+        self.transforms, self._target = target.transforms, target
         # A cut model gets the original's own values at the cut. If those cannot be had, the cut unoptimized stands in.
+        of_the_whole = None
         try:
             whole = original.prepared(uncut, lowered=True) if self.is_cut else target
-            runnable = self.runnable(original, whole)
-            self.validator = self._validator(runnable, whole.model, target.model, {} if self.is_cut else whole.feedback)
+            outputs = set() if options.inputs else {endpoint.name for endpoint in target.model.graph.outputs}
+            feedback = {state: output for state, output in whole.feedback.items() if output in outputs}
+            self._validator = self._new_validator(self.runnable(original, whole), whole.model, target.model, feedback)
+            of_the_whole = self._validator
             if not (self.is_cut and self.validator.obstacle):
                 return
         except InvalidOption:
             if not self.is_cut:  # or else the samples and shapes may be meant for the cut's inputs
                 raise
-        self.validator = self._validator(self._runnable(target.model), target.model, target.model, {})
+        try:
+            self._validator = self._new_validator(self._runnable(target.model), target.model, target.model, {})
+        except InvalidOption:
+            if of_the_whole:  # they were meant for the whole, so its obstacle is the one to report
+                return
+            raise
         self.validator.notes.append(
             "the whole original was not run, so the reference is the same cut without optimization"
         )
+
+    @property
+    def validator(self) -> Validator:
+        """The original is run while the optimizer works, and this waits for that."""
+        self._recording.wait()
+        return self._validator
+
+    @property
+    def contradicted_dim_name(self) -> str | None:
+        return self._validator.contradicted_dim_name
+
+    def baseline(self) -> Runner:
+        """What a result is timed against. A model that is cut at its inputs races the same cut, not optimized."""
+        return Runner([self._runnable(self._target.model)]) if self.validator.cut_inputs else self.validator.original
+
+    def runner(self, paths: list[Path], contract: Contract) -> Runner:
+        """For a result in any format. A stateful one runs in its lowered form."""
+        paths = [as_onnx_file(path, self.scratch) for path in paths]
+        if self.effects and is_stateful(model := read_model(scan(paths[0]))):
+            lower(model)
+            paths = [self._written(model, self.scratch.new_file().name)]
+        return self.validator.runner(paths, contract)
 
     def _written(self, model: Model, name: str) -> Path:
         lay_out(model, name).write(self.scratch.folder)
@@ -63,7 +95,7 @@ class Reference:
     def _runnable(self, model: Model) -> Runnable:
         return Runnable(scan(self._written(model, self.scratch.new_file().name)), self.original.task.custom_op_library)
 
-    def _validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
+    def _new_validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
         limits = self.original.task.limits
         task = self.original.task
         feeds = [
@@ -75,7 +107,9 @@ class Reference:
             feeds = samples.in_slices(*feeds[0], model)
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")
-        return Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+        validator = Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
+        self._recording = Background(validator.record)
+        return validator
 
     def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:
         paths = [as_onnx_file(path, self.scratch) for path in paths]
@@ -86,12 +120,13 @@ class Reference:
                 complaint = str(error)
             if complaint:
                 return Validation(status="failed", reason=f"the order of side effects changed: {complaint}")
-            lower(model)
-            paths = [self._written(model, "lowered.onnx")]
-        validation = self.validator.check(self.validator.runner(paths, contract), contract, are_parts=are_parts)
-        if contract.loss and contract.loss.dtype == dtypes.FLOAT16 and validation.status == "passed":
+        runner, loss = self.runner(paths, contract), contract.loss
+        validation = self.validator.check(runner, contract, are_parts=are_parts)
+        if loss and loss.dtype == dtypes.FLOAT16 and loss.report.converted and validation.status == "passed":
             # onnxruntime's CPU provider computes float16 in float32, which would hide an overflow.
-            copies = [self._written(self._rounding_copy(path), f"rounding-{i}.onnx") for i, path in enumerate(paths)]
+            copies = [
+                self._written(self._rounding_copy(p.path), f"rounding-{i}.onnx") for i, p in enumerate(runner.parts)
+            ]
             validation = self.validator.check(
                 self.validator.runner(copies, contract),
                 contract,

@@ -99,7 +99,7 @@ class _Fitting:
         return result
 
     def _runner(self, result: Result) -> Runner:
-        return self.job.validator.runner(self.job.as_onnx_files(result.paths), result.draft.contract)
+        return self.job.sure_reference.runner(result.paths, result.draft.contract)
 
     def _verdict(self, result: Result) -> Verdict:
         validator = self.job.validator
@@ -153,7 +153,7 @@ class _Fitting:
             candidate.discard()
             return runs, candidate.suspects
 
-        if dropped := rules_at_fault(runs_without, result.suspects, frozenset()):
+        if dropped := rules_at_fault(runs_without, result.suspects):
             yield plan.without(dropped, f"with the dropped rules, {self.backend.title} does not take the result")
 
     def _attempt(self, plan: Plan) -> Result | None:

@@ -1,5 +1,6 @@
 """What all attempts of one request share: the original, and what a result is held against."""
 
+import math
 import time
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING
 from graphlathe.compress import scheme_for
 from graphlathe.contract import Contract
 from graphlathe.errors import InvalidOption
-from graphlathe.formats.source import as_onnx_file
 from graphlathe.formats.writer import Layout
 from graphlathe.frontends.original import Original
 from graphlathe.ir import Scratch
@@ -55,9 +55,9 @@ class Job:
         if task.options.validation != "off":
             with stage("validate"):
                 self.reference = self._make_reference()
-            if precision and task.options.is_lossy:
+            if precision and task.options.is_lossy and math.isfinite(task.limits.job_time_limit):
                 scheme_for(precision).check_time(self.reference.validator, task.limits)
-            if task.options.trust_dim_names and (name := self.reference.validator.contradicted_dim_name):
+            if task.options.trust_dim_names and (name := self.reference.contradicted_dim_name):
                 self.plan = self.plan.changed(trust_dim_names=False)
                 self.assumptions.append(f"dim names are not trusted: {name} has two sizes in one validation input")
         self.backend: Backend | None = None
@@ -80,22 +80,27 @@ class Job:
         if self.backend:
             self.backend.close()
 
-    def as_onnx_files(self, paths: list[Path]) -> list[Path]:
-        return [as_onnx_file(path, self.scratch) for path in paths]
-
     def _make_reference(self) -> "Reference":
         from graphlathe.frontends import reference  # a command that needs none starts faster
 
         return reference.Reference(self.original, self.plan.options)
 
     @cached_property
+    def sure_reference(self) -> "Reference":
+        """Timing needs one even with validation off, for inputs that the original takes."""
+        return self.reference or self._make_reference()
+
+    @property
     def validator(self) -> "Validator":
-        """It has inputs that the original takes, which timing needs even with validation off."""
-        return (self.reference or self._make_reference()).validator
+        return self.sure_reference.validator
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
 
     def is_short_of_time(self) -> bool:
         """Whether a search should settle for what it has, so that the job ends within its limit."""
-        return time.monotonic() - self._start > self.task.limits.job_time_limit * _SEARCH_SHARE
+        return self.seconds > self.task.limits.job_time_limit * _SEARCH_SHARE
 
     def write(self, layout: Layout, *, is_result: bool = False) -> tuple[Path, list[ResultFile]]:
         """A result gets a folder of its own. All else is overwritten by the next."""

@@ -39,9 +39,9 @@ class Decoder:
     vocabulary: int
     width: int
     """That of the embeddings."""
+    takes_batches: bool
     longest: int = 0
     """The length of the texts that it gets."""
-    takes_batches: bool = False
     scores_every_token: bool = True
 
     @property
@@ -107,7 +107,7 @@ def working_decoder(model: Model, original: Runner, run: Run) -> Decoder | None:
 
     for length in _LENGTHS:
         if count := scored_tokens(1, length):
-            takes_batches = scored_tokens(2, 2) > 0
+            takes_batches = decoder.takes_batches and scored_tokens(2, 2) > 0
             return replace(decoder, longest=length, takes_batches=takes_batches, scores_every_token=count == length)
     return None
 
@@ -119,14 +119,26 @@ def _decoder_in(model: Model) -> Decoder | None:
     if not caches or any(value.dtype not in dtypes.NATIVE or value.rank is None for value in roles):
         return None
     fed_back = {cache.output for cache in caches.values()}
-    scores = {e.name: e.value.dims[-1:] for e in model.graph.outputs if e.name not in fed_back and e.value.dtype in dtypes.FLOATS}
+    scores = {
+        e.name: e.value.dims[-1:]
+        for e in model.graph.outputs
+        if e.name not in fed_back and e.value.dtype in dtypes.FLOATS
+    }
     tables = [(value, role) for value, role in roles.items() if role.table_size and value.rank == 2]
     # Logits have a column for each row of the embeddings. Their shape may be unknown after an op of another domain.
     pairs = [(value, name) for value, role in tables for name in scores if scores[name] == (role.table_size,)]
-    pairs += [(value, name) for value, _ in tables[:1] for name, width in scores.items() if not any(isinstance(n, int) for n in width)]
+    pairs += [
+        (value, name)
+        for value, _ in tables[:1]
+        for name, width in scores.items()
+        if not any(isinstance(n, int) for n in width)
+    ]
     if not pairs:
         return None
     (tokens, logits), others = pairs[0], {}
+    rows, length = tokens.dims
+    if isinstance(length, int) or (isinstance(rows, int) and rows != 1):
+        return None
     for value, role in roles.items():
         rank = value.rank or 0
         if value.dtype == dtypes.BOOL and rank < 2:
@@ -140,7 +152,9 @@ def _decoder_in(model: Model) -> Decoder | None:
     if len({kind for kind, _ in others.values()}) < len(others):
         return None
     types, table = {value.name: dtypes.to_numpy(value.dtype) for value in roles}, roles[tokens]
-    return Decoder(tokens.name, logits, caches, others, types, table.table_size or 1, table.table_width or 1 << 20)
+    return Decoder(
+        tokens.name, logits, caches, others, types, table.table_size or 1, table.table_width or 1 << 20, rows != 1
+    )
 
 
 def _cache(value: Value, model: Model) -> _Cache | None:
@@ -149,7 +163,11 @@ def _cache(value: Value, model: Model) -> _Cache | None:
     output, axis = grown
     shape = [0 if place == axis else dim if place else 1 for place, dim in enumerate(value.shape)]
     sizes = [size for size in shape if isinstance(size, int)]
-    return _Cache(output, axis, np.zeros(sizes, dtypes.to_numpy(value.dtype))) if axis and sizes == shape else None
+    return (
+        _Cache(output, axis, np.zeros(sizes, dtypes.to_numpy(value.dtype)))
+        if axis and sizes == shape and not isinstance(value.shape[axis], int)
+        else None
+    )
 
 
 class Writer:

@@ -101,7 +101,9 @@ def _blocked(matrix: Array, block: int) -> Array:
     return (np.pad(matrix, ((0, padding), (0, 0))) if padding else matrix).reshape(-1, block, matrix.shape[1])
 
 
-def _grids(matrix: Array, form: Format, loudness: Array, kind: type[np.floating] = np.float32) -> tuple[Array, Array, float]:
+def _grids(
+    matrix: Array, form: Format, loudness: Array, kind: type[np.floating] = np.float32
+) -> tuple[Array, Array, float]:
     """Each block's scale and zero point, and the squared error that is left, in which loud channels count for more."""
     block, top, middle = form.block or len(matrix), 2**form.bits - 1, 2 ** (form.bits - 1)
     blocks, importance = _blocked(matrix, block), _blocked(loudness[:, None], block).transpose(0, 2, 1)
@@ -124,7 +126,9 @@ def _grids(matrix: Array, form: Format, loudness: Array, kind: type[np.floating]
             error[some] = (importance[some] @ np.square(off, out=off))[:, 0]
         error *= np.square(step)
         is_better = ~(error >= errors)
-        scales, zeros, errors = (np.where(is_better, *pair) for pair in ((stored, scales), (zero, zeros), (error, errors)))
+        scales, zeros, errors = (
+            np.where(is_better, *pair) for pair in ((stored, scales), (zero, zeros), (error, errors))
+        )
     return scales, zeros, float(errors.sum(dtype=np.float64))
 
 

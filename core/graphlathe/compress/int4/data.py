@@ -53,12 +53,14 @@ def data_for(calibration: Calibration, schedule: Schedule) -> Data:
         first, *others = calibration.feeds
         [(_, probe), *_] = in_slices("", first, validator.target)
         ends = np.cumsum([0, *map(_rows_in, feeds := others or [first])])
-        feeds = [feed for feed, end in zip(feeds, ends, strict=False) if end < 2 * _SEEN_ROWS and calibration.has_samples]
+        feeds = [
+            feed for feed, end in zip(feeds, ends, strict=False) if end < 2 * _SEEN_ROWS and calibration.has_samples
+        ]
         return Data(feeds, probe, calibration.held_out, calibration.headroom, calibration.note("int4"))
     seen, checked, (to_see, to_check) = _share_out(decoder, validator)
     sources = [_source(seen, to_see), _source(checked, to_check)]
     counts = [math.ceil(tokens / decoder.longest) for tokens in (to_see, to_check)]
-    written = _written(decoder, validator, sum(counts), schedule)
+    written = _written(decoder, calibration, sum(counts), schedule)
     seen, checked = [*seen, *written[: counts[0]]], [*checked, *written[counts[0] :]]
     validator.judge_by_text(checked, calibration.runner)
     probe, *feeds = (calibration.runner.adapted(decoder.feed(ids[None])) for ids in (seen[0][:_PROBED_TOKENS], *seen))
@@ -92,7 +94,9 @@ def _share_out(decoder: Decoder, validator: Validator) -> tuple[list[Array], lis
         elif sum(map(len, seen)) < to_see:
             seen.append(text)
     had = sum(map(len, seen)), sum(map(len, checked))
-    lacking = [wanted - count if count < wanted / 2 else 0 for wanted, count in zip((to_see, to_check), had, strict=True)]
+    lacking = [
+        wanted - count if count < wanted / 2 else 0 for wanted, count in zip((to_see, to_check), had, strict=True)
+    ]
     return seen, checked, (lacking[0], lacking[1])
 
 
@@ -100,15 +104,18 @@ def _shuffled(texts: list[Array], seed: int) -> list[Array]:
     return [texts[index] for index in np.random.default_rng(seed).permutation(len(texts))]
 
 
-def _written(decoder: Decoder, validator: Validator, count: int, schedule: Schedule) -> list[Array]:
+def _written(decoder: Decoder, calibration: Calibration, count: int, schedule: Schedule) -> list[Array]:
     if not count:
         return []
     length = min(_PIECE, decoder.longest)
     wanted, pieces = math.ceil(count * decoder.longest / length), list[Array]()
     most_rows = max(1, _CACHE_BYTES // (decoder.cache_bytes * length)) if decoder.takes_batches else 1
     rows = math.ceil(wanted / math.ceil(wanted / most_rows))
+    # The optimized model copies its cache far less often, but only the original is sure to have the decoder's inputs.
+    validator = calibration.validator
+    [author] = (validator.original if calibration.runner.adapters else calibration.runner).parts
     try:
-        writer = Resident(Writer, *validator.original.parts[0].for_the_child(), decoder, validator.options.seed)
+        writer = Resident(Writer, *author.for_the_child(), decoder, validator.options.seed)
         while len(pieces) < wanted:
             schedule.tell("write", len(pieces) / wanted, "write text to calibrate on")
             pieces += list(writer.call(Writer.write, rows, length))

@@ -105,7 +105,9 @@ def _standard_weight(encoding: Encoding, dtype: int, build: Builder) -> Value:
     is_flipped = encoding.is_table or is_in_body
     operands = _operands(encoding.blocks, "entries" if is_flipped else "channels", dtype, build)
     if is_flipped:
-        operands = [each and (build.op("Transpose", each, perm=[1, 0]) if each.rank == 2 else each) for each in operands]
+        operands = [
+            each and (build.op("Transpose", each, perm=[1, 0]) if each.rank == 2 else each) for each in operands
+        ]
     return _dequantized(encoding.blocks, operands, 0, build)
 
 
@@ -139,7 +141,9 @@ def _lookup(node: Node, encoding: Encoding, build: Builder, *, is_fused: bool) -
 
 def _operands(blocks: Blocks, layout: str, dtype: int, build: Builder) -> list[Value]:
     """Scales are stored in float16 where they fit, and runtimes fold their Cast as they load the model."""
-    levels, scales, zeros = (build.const(each) if each else ABSENT for each in _laid_out(blocks, layout, build.context.scratch))
+    levels, scales, zeros = (
+        build.const(each) if each else ABSENT for each in _laid_out(blocks, layout, build.context.scratch)
+    )
     return [levels, scales if scales.dtype == dtype else build.op("Cast", scales, to=dtype), zeros]
 
 
@@ -153,7 +157,9 @@ def _laid_out(blocks: Blocks, layout: str, scratch: Scratch) -> tuple[Tensor, Te
             levels, zeros = _packed(levels, bits).reshape(*scales.shape, -1), _packed(zeros, bits)
             stored = [Tensor.of(array, scratch) for array in (levels, zeros)]
         else:
-            stored = [_integers(array, bits, scratch, is_signed=not blocks.format.has_zeros) for array in (levels, zeros)]
+            stored = [
+                _integers(array, bits, scratch, is_signed=not blocks.format.has_zeros) for array in (levels, zeros)
+            ]
         blocks.layouts[layout] = stored[0], Tensor.of(scales, scratch), stored[1] if blocks.format.has_zeros else None
     return blocks.layouts[layout]
 

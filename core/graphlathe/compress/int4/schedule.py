@@ -29,8 +29,6 @@ def work_of(*, written: int, seen: int, probed: float, checked: int) -> dict[str
 
 def refuse_if_too_slow(model: Model, work: float, limits: Limits) -> None:
     """The estimate assumes that all runs as fast as a large product does here, so it errs on the low side."""
-    if math.isinf(limits.job_time_limit):
-        return
     tensors = {value.const for graph in model.graphs() for value in graph.initializers if value.const}
     sizes = {tuple(sorted(tensor.shape)): tensor.size for tensor in tensors if len(tensor.shape) == 2}
     # The largest matrix is most likely a table, in which little is computed.
@@ -66,7 +64,10 @@ class Schedule:
         """`share` of the stage is done. The earlier stages are over."""
         stages = list(self._work)
         self._done |= dict.fromkeys(stages[: stages.index(stage)], 1.0) | {stage: share}
-        done, elapsed = sum(self._work[name] * part for name, part in self._done.items()), time.monotonic() - self._start
+        done, elapsed = (
+            sum(self._work[name] * part for name, part in self._done.items()),
+            time.monotonic() - self._start,
+        )
         if done and elapsed > _QUIET_SECONDS:
             text += f", about {_in_words(elapsed * (sum(self._work.values()) - done) / done)} left"
         self._progress(text)

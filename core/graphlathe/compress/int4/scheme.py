@@ -16,7 +16,7 @@ from graphlathe.compress.int4.route import route_through
 from graphlathe.compress.int4.schedule import Schedule, refuse_if_too_slow
 from graphlathe.compress.int4.sweeps import Rounded, Survey, Sweep, power_of
 from graphlathe.compress.int4.weights import Weight, layers_of, weights_of
-from graphlathe.compress.scheme import Levels, Workbench, nothing_converted
+from graphlathe.compress.scheme import Levels, Workbench, nothing_converted, over_budget
 from graphlathe.contract import Loss
 from graphlathe.errors import CannotConvert
 from graphlathe.limits import Limits
@@ -101,7 +101,9 @@ class Int4(Forecasting):
         four = Format(4, _BLOCK, not target.needs_plain_blocks)
         eight = Format(8, 0 if target.needs_plain_blocks else _BLOCK if channels % (2 * _BLOCK) else 2 * _BLOCK, False)
         # The standard Gather takes no type of 4 bits.
-        return [eight] if not self.is_fused and any(layer.is_lookup for layer in weight.layers.values()) else [four, eight]
+        return (
+            [eight] if not self.is_fused and any(layer.is_lookup for layer in weight.layers.values()) else [four, eight]
+        )
 
     def _budgets(self) -> dict[str, tuple[str, float]]:
         """One small error seldom moves a top class, so a smooth measure stands in for those that count."""
@@ -171,10 +173,7 @@ class Int4(Forecasting):
         return self._recipes.setdefault(key, BlockQuantization(encodings, self.is_fused, loss, self.data.note))
 
     def refusal(self, least_share: float, first_reason: str | None) -> str:
-        options = self.bench.options
-        budget = "the budgets" if options.metric else f"max_error={options.max_error:g}"
-        least = f"the least error was {least_share:.3g} times that" if least_share < math.inf else first_reason
-        return f"no layer can be in 4 or 8 bits within {budget}; {least}"
+        return over_budget("4 or 8 bits", self.bench.options, least_share, first_reason)
 
     def _summary(self, forms: Mapping[int, _Form]) -> Precision:
         kept = [

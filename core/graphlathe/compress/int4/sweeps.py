@@ -67,7 +67,9 @@ class Finding:
 
 
 class _Pass:
-    def __init__(self, model: bytes, settings: Settings, sites: Sequence[Site], ends: Sequence[str], folder: Path) -> None:
+    def __init__(
+        self, model: bytes, settings: Settings, sites: Sequence[Site], ends: Sequence[str], folder: Path
+    ) -> None:
         self.sites, self.scratch = sites, Scratch(folder)
         self.walk = Walk(ModelProto.FromString(model), settings, {site.y: site.reads for site in sites}, ends)
         self.rounded: dict[int, Rounded] = {}
@@ -84,10 +86,14 @@ class _Pass:
         if moments is not None:
             if drift is not None and not site.is_shared:
                 is_wide = matrix.shape[1] > len(matrix)
-                shift = np.linalg.solve(moments, drift) @ matrix if is_wide else np.linalg.solve(moments, drift @ matrix)
+                shift = (
+                    np.linalg.solve(moments, drift) @ matrix if is_wide else np.linalg.solve(moments, drift @ matrix)
+                )
                 matrix = matrix + _CORRECTION * shift
             if site.is_table:  # to a lookup, all channels matter alike
-                moments = moments + np.eye(len(moments), dtype=np.float32) * (_TABLE_DAMPING * np.median(np.diag(moments)))
+                moments = moments + np.eye(len(moments), dtype=np.float32) * (
+                    _TABLE_DAMPING * np.median(np.diag(moments))
+                )
             smoothing = smoothing_for(matrix, moments, Format(4, 32, True))
         rounded = {
             form.bits: in_blocks(matrix, form, smoothing, moments if form.bits < 8 else None, self.scratch)
@@ -144,7 +150,10 @@ class Survey(_Pass):
                 results[bits, True] = results[bits, False] = blocks.restored(x.reshape(-1)).T
             else:
                 restored = blocks.restored()
-                results[bits, True], results[bits, False] = as_the_kernel_rounds(rows, blocks) @ restored, rows @ restored
+                results[bits, True], results[bits, False] = (
+                    as_the_kernel_rounds(rows, blocks) @ restored,
+                    rows @ restored,
+                )
         exact = matrix[:, x.reshape(-1)].T if site.is_lookup else rows @ matrix
         weights = np.square(_row_weights([exact])[0], dtype=np.float64)
         errors = {form: float(np.square(y - exact).sum(1) @ weights) for form, y in results.items()}

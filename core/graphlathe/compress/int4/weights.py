@@ -66,7 +66,9 @@ class Weight:
 def layers_of(model: Model) -> list[Layer]:
     """In an order that a copy of the model keeps."""
     nodes = (node for graph in model.graph.with_bodies() for node in graph.nodes)
-    return [Layer(node, matrix) for node in nodes if node.op in ("Gather", "Gemm", "MatMul") and (matrix := _matrix(node))]
+    return [
+        Layer(node, matrix) for node in nodes if node.op in ("Gather", "Gemm", "MatMul") and (matrix := _matrix(node))
+    ]
 
 
 def _matrix(node: Node) -> Matrix | None:
@@ -86,7 +88,9 @@ def weights_of(model: Model, is_kept: Callable[[Node], bool]) -> list[Weight]:
         found.setdefault(layer.matrix, Weight(layer.matrix)).layers[index] = layer
     read_otherwise = _read_otherwise(model, {layer.node for layer in layers})
     for weight in found.values():
-        reasons = ("keep_precision names it" if is_kept(each.node) else _obstacle(each) for each in weight.layers.values())
+        reasons = (
+            "keep_precision names it" if is_kept(each.node) else _obstacle(each) for each in weight.layers.values()
+        )
         weight.reason = next(filter(None, reasons), None)
         if not weight.reason and weight.matrix.tensor in read_otherwise:
             weight.reason = "another node needs its weight in float"
