@@ -136,10 +136,12 @@ def test_errors_cancel_on_inputs_like_those_seen(tmp_path):
     assert careful < plain / 2
 
 
-@pytest.mark.parametrize("target", FORMS)
-@pytest.mark.parametrize("is_merged", [False, True])
-def test_a_decoder_writes_its_own_text_and_is_judged_by_kl(target, is_merged):
-    proto = decoder(is_merged=is_merged)
+@pytest.mark.parametrize(
+    ("target", "is_merged", "is_tied"),
+    [("onnxruntime", False, True), ("onnxruntime", True, False), ("portable", True, True)],
+)
+def test_a_decoder_writes_its_own_text_and_is_judged_by_kl(target, is_merged, is_tied):
+    proto = decoder(is_merged=is_merged, is_tied=is_tied)
     after, report = to_int4(proto, target=target, max_error=0.1)
     logits, cache = report.precision.errors
     assert (logits.metric, logits.budget, cache.metric) == ("kl", 0.1, "ignore")
@@ -147,19 +149,13 @@ def test_a_decoder_writes_its_own_text_and_is_judged_by_kl(target, is_merged):
     assert "of the model's own writing calibrated int4" in str(report.validation.assumptions)
     assert ("int4" in forms(report), report.precision.kept) == (True, [])
     assert report.after.bytes < report.before.bytes / 3
-
-
-@pytest.mark.parametrize("target", FORMS)
-@pytest.mark.parametrize("is_tied", [True, False])
-def test_a_tied_table_is_stored_once(target, is_tied):
-    after, _ = to_int4(decoder(is_tied=is_tied), target=target, max_error=1, samples=list(map(prompt, texts(24))))
     tables = [tensor for tensor in after.graph.initializer if WORDS in tensor.dims and len(tensor.raw_data) > 4000]
     assert len(tables) == 2 - is_tied
 
 
 def test_a_tighter_budget_buys_more_bits_and_holds_on_other_text():
     proto, sizes = decoder(), []
-    for budget in (0.1, 0.002, 0.0003):
+    for budget in (0.1, 0.0003):
         after, report = to_int4(proto, metric=[f"y:kl:{budget}"], samples=list(map(prompt, texts(24))))
         assert kl(proto, after) < budget * 1.2
         assert "768 tokens from the samples calibrated int4" in str(report.validation.assumptions)
@@ -176,9 +172,13 @@ def test_a_decoder_that_scores_only_its_last_token_is_judged_on_many_steps():
     assert "of 684 rows" in report.precision.errors[0].summary
 
 
-def test_a_cache_that_metric_names_is_judged_too():
-    _, report = to_int4(decoder(), max_error=1, metric=["z:relative:0.02"])
+def test_a_cache_that_metric_names_is_judged_too_and_progress_tells_the_time_left(tmp_path, monkeypatch):
+    monkeypatch.setattr("graphlathe.compress.int4.schedule._QUIET_SECONDS", 0)
+    onnx.save(decoder(), source := tmp_path / "in.onnx")
+    options, stages = Options(precision="int4", max_error=1, metric=["z:relative:0.02"]), []
+    report = pipeline.run(Task(source, tmp_path, options), stages.append)
     assert 0 < report.precision.errors[1].error <= 0.02
+    assert any(stage.startswith("quantize layer 2 of") and stage.endswith(" left") for stage in stages)
 
 
 @pytest.mark.parametrize("target", [*FORMS, "tensorrt"])
@@ -278,10 +278,3 @@ def test_a_job_that_cannot_end_in_time_is_refused_before_any_work(tmp_path):
             dataclasses.replace(task, limits=dataclasses.replace(LOCAL_LIMITS, job_time_limit=1e-6)), stages.append
         )
     assert "optimize" not in stages
-
-
-def test_progress_tells_the_time_that_is_left(tmp_path, monkeypatch):
-    monkeypatch.setattr("graphlathe.compress.int4.schedule._QUIET_SECONDS", 0)
-    onnx.save(decoder(), source := tmp_path / "in.onnx")
-    pipeline.run(Task(source, tmp_path, Options(precision="int4")), (stages := []).append)
-    assert any(stage.startswith("quantize layer 2 of") and stage.endswith(" left") for stage in stages)

@@ -60,7 +60,7 @@ class Scheme(ABC):
         raise NotImplementedError
 
     @staticmethod
-    def check_time(validator: Validator, limits: Limits) -> None:
+    def check_time(validator: Validator, limits: Limits) -> None:  # noqa: B027
         """Raises `TooLarge` if the job cannot end in time. It is asked before any work."""
 
     @abstractmethod

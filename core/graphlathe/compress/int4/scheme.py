@@ -144,7 +144,8 @@ class Int4(Forecasting):
         sweep.call(Sweep.start, self.route.seen, {index: form.bits for index, form in forms.items()})
         for index, site in enumerate(sites):
             self.schedule.tell("sweep", index / len(sites), f"quantize layer {index + 1} of {len(sites)}")
-            self.stored[site.weight].rounded = sweep.call(Sweep.step, index) or self.stored[site.weight].rounded
+            if rounded := sweep.call(Sweep.step, index):
+                self.stored[site.weight].rounded = rounded
 
     def _forms(self, levels: Levels) -> dict[int, _Form]:
         return {index: form for index, each in enumerate(self.stored) if (form := each.form(levels.get(index, 0)))}

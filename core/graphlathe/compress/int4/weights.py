@@ -137,7 +137,7 @@ def _gain_between(head: Matrix, table: Matrix) -> Array | None:
         gain = ((a * b).sum(0) / np.square(a).sum(0)).astype(np.float32)
         gain[np.abs(gain - 1) < 1e-6] = 1
         for start in range(0, len(given), _ROWS_AT_ONCE):
-            a, b = (entries[start : start + _ROWS_AT_ONCE].astype(np.float32) for entries in (given, wanted))
-            if not (np.abs(a * gain - b).max(1) <= _TIE_TOLERANCE * np.abs(b).max(1)).all():
+            x, y = (entries[start : start + _ROWS_AT_ONCE].astype(np.float32) for entries in (given, wanted))
+            if not (np.abs(x * gain - y).max(1) <= _TIE_TOLERANCE * np.abs(y).max(1)).all():
                 return None
-    return gain
+    return np.asarray(gain)
