@@ -59,8 +59,8 @@ class Scheme(ABC):
         """For a request in which nothing is run."""
         raise NotImplementedError
 
-    @staticmethod
-    def check_time(validator: Validator, limits: Limits) -> None:  # noqa: B027
+    @staticmethod  # noqa: B027
+    def check_time(validator: Validator, limits: Limits) -> None:
         """Raises `TooLarge` if the job cannot end in time. It is asked before any work."""
 
     @abstractmethod

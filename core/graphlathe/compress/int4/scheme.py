@@ -31,7 +31,7 @@ _FLOAT_ACTIVATIONS_COST = 1.5
 _SWEEP_GAIN = 0.75
 """The share of the surveyed error that is usually left after the sweep."""
 _MOST_SWEEPS, _LARGEST_DRIFT = 3, 1.8
-"""Layers are rounded again once the forms are so far from those that they were rounded for."""
+"""Layers are rounded again once the foretold error is this many times off the one that they were rounded for."""
 
 
 class _Form(NamedTuple):
