@@ -138,7 +138,7 @@ SETTINGS = [
     Setting("fold_limit", 8, lambda r: "Range" in r.ops),
     Setting("functions", "keep", lambda r: any(f.name == "Twice" for f in r.proto.functions), also_by=("level",)),
     Setting("opset", 17, lambda r: r.proto.opset_import[0].version == 17, label="older opset"),
-    Setting("opset", 21, lambda r: r.proto.opset_import[0].version == 21, label="newer opset"),
+    Setting("opset", 22, lambda r: r.proto.opset_import[0].version == 22, label="newer opset"),
     Setting("target", "onnxruntime", lambda r: any("QuickGelu" in op for op in r.ops)),
     Setting("avoid", ["Relu"], lambda r: "Relu" not in r.ops),
     Setting("precision", "fp16", lambda r: (TensorProto.FLOAT16, 2) in r.weight_types, label="fp16"),
