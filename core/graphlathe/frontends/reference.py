@@ -116,7 +116,9 @@ class Reference:
             for path in task.samples
             for feed in samples.load_samples(path, task.label(path), model, task.limits, transforms)
         ]
-        return samples.in_slices(*feeds[0], model) if len(feeds) == 1 and options.precision in ("int8", "int4") else feeds
+        return (
+            samples.in_slices(*feeds[0], model) if len(feeds) == 1 and options.precision in ("int8", "int4") else feeds
+        )
 
     def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:
         paths = [as_onnx_file(path, self.scratch) for path in paths]
