@@ -13,7 +13,7 @@ from graphlathe.ir import Model
 from graphlathe.limits import Limits
 from graphlathe.options import Options
 from graphlathe.runtime import Feed, RunFailed
-from graphlathe.transforms.transform import AnyTransform
+from graphlathe.transforms.transform import AnyTransform, fitted
 from graphlathe.validation.compare import is_informative, leaves
 from graphlathe.validation.guesses import LOUDNESSES, STYLES, CannotGuess, Guesser, Style
 from graphlathe.validation.runnable import Runnable
@@ -149,8 +149,7 @@ class TrialSearch:
     def _try(self, feed: Feed, *, origin: str | None = None, must_be_new: bool = False) -> bool:
         """With `must_be_new`, a run only counts if it takes a new branch or wakes a detector."""
         start = time.monotonic()
-        for transform in self._transforms if origin is None else ():
-            feed = transform.fit(feed)
+        feed = fitted(feed, self._transforms) if origin is None else feed
         try:
             results = self.session.run(feed)
         except RunFailed as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphlathe.analysis.infer import Inference
 from graphlathe.compress.int4.blocks import Format
 from graphlathe.compress.int4.data import Data
 from graphlathe.compress.int4.sweeps import Site
@@ -13,9 +14,7 @@ from graphlathe.compress.scheme import Workbench
 from graphlathe.compress.streams import with_branch_taken
 from graphlathe.formats.reader import read_model
 from graphlathe.formats.skeleton import scan
-from graphlathe.frontends.prepare import prepare
 from graphlathe.ir import Model, Node, Value, dtypes
-from graphlathe.options import Options
 from graphlathe.runtime import Feed, Settings
 
 
@@ -39,7 +38,8 @@ def route_through(bench: Workbench, weights: Sequence[tuple[Weight, Sequence[For
         seen = [feed for feed, condition in zip(seen, others, strict=True) if condition == taken]
         with_branch_taken(proto, next(value.name for value in switch.outputs if value), taken)
         (path := runnable.path.with_name("branch.onnx")).write_bytes(proto.SerializeToString())
-        model = prepare(read_model(scan(path)), Options(), lambda: True).model
+        model = read_model(scan(path))
+        Inference(model).graph(model.graph)
     owners = {matrix: index for index, (weight, _) in enumerate(weights) for matrix in (weight.matrix, *weight.gains)}
     places = {node.output[0]: place for place, node in enumerate(proto.graph.node) if node.output}
     layers = [layer for layer in layers_of(model) if layer.node in model.graph.nodes and layer.matrix in owners]
