@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphlathe.analysis.roles import grown_into, role_of
 from graphlathe.contract import Run
 from graphlathe.ir import Array, Model, Value, dtypes
 from graphlathe.runtime import Feed, RunFailed, Settings, child
-from graphlathe.validation.roles import grown_into, role_of
 from graphlathe.validation.runner import Runner, Trial
 
 _LENGTHS = (256, 128, 64, 32, 16)
