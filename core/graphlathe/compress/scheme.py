@@ -1,5 +1,6 @@
 """What the budget search asks of a scheme, and what a scheme gets to work with."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -10,10 +11,12 @@ from graphlathe.compress.calibration import Calibration
 from graphlathe.contract import Contract
 from graphlathe.errors import CannotConvert
 from graphlathe.ir import Model
+from graphlathe.limits import Limits
 from graphlathe.options.groups import PrecisionOptions
 from graphlathe.passes.manager import PassManager
 from graphlathe.report import KeptNode
 from graphlathe.rewrite.context import Context
+from graphlathe.validation.validator import Validator
 
 Levels = Mapping[int, int]
 """For some of a scheme's layers, by index: how many steps finer than the cheapest each is encoded."""
@@ -34,6 +37,7 @@ class Workbench:
     opset: int
     """The one that the result will have."""
     progress: Callable[[str], None]
+    is_short_of_time: Callable[[], bool]
 
 
 class Scheme(ABC):
@@ -55,6 +59,10 @@ class Scheme(ABC):
         """For a request in which nothing is run."""
         raise NotImplementedError
 
+    @staticmethod  # noqa: B027
+    def check_time(validator: Validator, limits: Limits) -> None:
+        """Raises `TooLarge` if the job cannot end in time. It is asked before any work."""
+
     @abstractmethod
     def recipe(self, levels: Levels) -> Recipe: ...
 
@@ -68,6 +76,13 @@ class Scheme(ABC):
     @abstractmethod
     def refusal(self, least_share: float, first_reason: str | None) -> str:
         """What to say if no levels were right."""
+
+
+def over_budget(form: str, options: PrecisionOptions, least_share: float, first_reason: str | None) -> str:
+    """What to say if not even one layer can be in this form."""
+    budget = "the budgets" if options.metric else f"max_error={options.max_error:g}"
+    least = f"the least error was {least_share:.3g} times that" if least_share < math.inf else first_reason
+    return f"no layer can be in {form} within {budget}; {least}"
 
 
 def nothing_converted(precision: str, kept: Sequence[KeptNode], model: Model, lacking: str) -> CannotConvert:

@@ -1,5 +1,6 @@
 """What all attempts of one request share: the original, and what a result is held against."""
 
+import math
 import time
 from dataclasses import replace
 from functools import cached_property
@@ -58,6 +59,8 @@ class Job:
         if task.options.validation != "off":
             with stage("validate"):
                 self.reference = self._make_reference()
+            if precision and task.options.is_lossy and math.isfinite(task.limits.job_time_limit):
+                scheme_for(precision).check_time(self.reference.validator, task.limits)
             if task.options.trust_dim_names and (name := self.reference.contradicted_dim_name):
                 self.plan = self.plan.changed(trust_dim_names=False)
                 self.assumptions.append(f"dim names are not trusted: {name} has two sizes in one validation input")

@@ -10,6 +10,7 @@ class OnnxRuntime(Portable):
     enables = frozenset({"fuse_lp_normalization", "name_inner_dims", "spell_residual_dims_apart"})
     needs_fixed_states = False
     domains = frozenset({"", MICROSOFT})
+    has_packed_blocks = True
     fusions = (attention.rule + layers.rule).as_family("onnxruntime")
 
 
