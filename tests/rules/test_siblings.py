@@ -61,6 +61,7 @@ CASES = [
         x=IMAGE,
     ),
     idles("batch_pooled_branches", GATE + "gate(x * gate(x))", x=IMAGE),
+    idles("batch_pooled_branches", GATE + "gate(x), gate(Exp(x))", x="float[N,4,H,W]"),
     stays(
         "add_biases_before_split",
         "a, b, c = Split(x, [1, 1, 9000], axis=1, n=3); a + rand(1), b + rand(1), c",

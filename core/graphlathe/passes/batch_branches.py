@@ -26,6 +26,8 @@ Chain = list[Node]
 
 def batch_pooled_branches(graph: Graph, context: Context) -> None:
     heads = [node for node in graph.nodes if _is_dense(node) and node.inputs[0].made_by(*GLOBAL_POOL, "ReduceMean")]
+    if context.target.suits_plain_runtimes:  # OpenCV 4 gives the pools of images of free sizes unequal shapes
+        heads = [node for node in heads if all(isinstance(dim, int) for dim in node.inputs[0].maker.inputs[0].dims[2:])]
     if len(heads) < 2:
         return
     order.sort(graph)

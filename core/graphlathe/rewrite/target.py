@@ -24,8 +24,8 @@ class Target:
     """The domains whose ops rules may produce."""
     avoided: frozenset[str] = frozenset()
     """The op types that the result must not contain, in any form."""
-    needs_fixed_states = False
-    """Whether a recurrent layer must keep an initial state of zeros whose size is fixed."""
+    suits_plain_runtimes = False
+    """Whether rules must keep to the forms that OpenCV 4 and MNN take."""
     largest_weight_pair = 254
     """The most that two neighbouring int8 weights of a product may add up to."""
     int8 = Int8Support()

@@ -180,7 +180,9 @@ def remove_zero_state(node: Node, build: Builder) -> list[Value] | None:
     zeros = [name for name in ("initial_h", "initial_c") if _is_neutral("Sub", uniform(node.operand(name)), 0)]
     require(zeros, "it has no initial state of zeros")
     is_fixed = all(isinstance(dim, int) for dim in node.operand(zeros[0]).dims)
-    require(not (is_fixed and build.context.target.needs_fixed_states), "OpenCV 4 and MNN need a state of a fixed size")
+    require(
+        not (is_fixed and build.context.target.suits_plain_runtimes), "OpenCV 4 and MNN need a state of a fixed size"
+    )
     return list(build.remake(node, **dict.fromkeys(zeros)))
 
 

@@ -13,7 +13,7 @@ class Cuda(GpuProvider):
     opsets = range(7, 25)
     """It has no kernel for the Attention of opset 25."""
     fusions, enables = OnnxRuntime.fusions, frozenset({"name_inner_dims"})
-    needs_fixed_states = False
+    suits_plain_runtimes = False
 
 
 TARGET = Cuda("cuda")

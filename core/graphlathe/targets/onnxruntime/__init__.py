@@ -8,7 +8,7 @@ from graphlathe.targets.portable import Portable
 class OnnxRuntime(Portable):
     title, is_the_reference = "onnxruntime", True
     enables = frozenset({"fuse_lp_normalization", "name_inner_dims", "spell_residual_dims_apart"})
-    needs_fixed_states = False
+    suits_plain_runtimes = False
     domains = frozenset({"", MICROSOFT})
     has_packed_blocks = True
     fusions = (attention.rule + layers.rule).as_family("onnxruntime")

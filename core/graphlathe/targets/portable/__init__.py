@@ -47,7 +47,7 @@ class Portable(Target):
     skips: frozenset[str] = frozenset()
     """The default ones whose results it runs badly or not at all."""
     needs_static_shapes, has_threads = False, True
-    needs_fixed_states = True
+    suits_plain_runtimes = True
     is_the_reference = False
     """Whether it is the runtime that validates."""
     is_run = False
