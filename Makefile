@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 export NODE_PATH := $(abspath $(VENV))/web/node_modules$(if $(NODE_PATH),:$(NODE_PATH))
 
-.PHONY: kernels serve test dev runtimes lint format openapi rules docs screenshot bench bench-int8 bench-workloads pins
+.PHONY: kernels serve test dev runtimes lint format openapi rules docs screenshot bench bench-int8 bench-int4 bench-workloads pins
 
 # make serve ARGS="--port 9000"
 serve: $(VENV)/.runtime
@@ -71,6 +71,11 @@ bench-int8:
 bench-workloads:
 	$(BENCH)/builder/bin/python benchmarks/make_workloads.py $(BENCH)/workloads $(ARGS)
 	PATH=$(BENCH)/tools/bin:$$PATH python benchmarks/workloads.py $(BENCH)/workloads $(ARGS)
+
+# After `make bench`: a language model in 4 bits, beside onnxruntime's quantizer.
+bench-int4:
+	$(BENCH)/builder/bin/python benchmarks/make_decoder.py $(BENCH)/decoder
+	PATH=$(BENCH)/tools/bin:$$PATH python benchmarks/decoder.py $(BENCH)/decoder $(ARGS)
 
 # After a change to the dependencies in pyproject.toml. ARGS=--upgrade moves every pin.
 COMPILE := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --quiet --no-annotate \

@@ -18,7 +18,7 @@ import graphlathe
 from graphlathe import Options
 from graphs import fired, parse
 
-REFUSED_BY_THE_JOB = {("exact", "target"), ("inputs", "state"), ("outputs", "state")}
+REFUSED_BY_THE_JOB = {("exact", "target"), ("inputs", "state"), ("outputs", "state"), ("int4", "older opset")}
 """`Options.parse` lets these pairs through. Any other that the job refuses is a fault."""
 
 MODEL = parse(
@@ -155,12 +155,13 @@ SETTINGS = [
     Setting("fold_limit", 8, lambda r: "Range" in r.ops),
     Setting("functions", "keep", lambda r: any(f.name == "Twice" for f in r.proto.functions), also_by=("level",)),
     Setting("opset", 17, lambda r: r.proto.opset_import[0].version == 17, label="older opset"),
-    Setting("opset", 21, lambda r: r.proto.opset_import[0].version == 21, label="newer opset"),
+    Setting("opset", 22, lambda r: r.proto.opset_import[0].version == 22, label="newer opset"),
     Setting("target", "onnxruntime", lambda r: any("QuickGelu" in op for op in r.ops)),
     Setting("avoid", ["Relu"], lambda r: "Relu" not in r.ops),
     Setting("precision", "fp16", lambda r: (TensorProto.FLOAT16, 2) in r.weight_types, label="fp16"),
     Setting("precision", "fp32", lambda r: (TensorProto.FLOAT16, 1) not in r.weight_types, label="fp32"),
     Setting("precision", "int8", lambda r: (TensorProto.INT8, 2) in r.weight_types, label="int8"),
+    Setting("precision", "int4", lambda r: "quantize_in_blocks" in fired(r.report), label="int4"),
     Setting(
         "activations",
         "float",

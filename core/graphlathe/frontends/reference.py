@@ -99,7 +99,7 @@ class Reference:
     def _new_validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
         limits = self.original.task.limits
         feeds, self.notes_on_samples = read_samples(self.original, model, self.options, self.transforms)
-        if len(feeds) == 1 and self.options.precision == "int8":
+        if len(feeds) == 1 and self.options.precision in ("int8", "int4"):
             feeds = samples.in_slices(*feeds[0], model)
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")

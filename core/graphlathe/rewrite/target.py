@@ -24,13 +24,17 @@ class Target:
     """The domains whose ops rules may produce."""
     avoided: frozenset[str] = frozenset()
     """The op types that the result must not contain, in any form."""
-    needs_fixed_states = False
-    """Whether a recurrent layer must keep an initial state of zeros whose size is fixed."""
+    suits_plain_runtimes = False
+    """Whether rules must keep to the forms that OpenCV 4 and MNN take."""
     largest_weight_pair = 254
     """The most that two neighbouring int8 weights of a product may add up to."""
     int8 = Int8Support()
     uses_cpu_provider = True
     """Whether results are meant for onnxruntime's CPU kernels, where running a small body costs little."""
+    has_packed_blocks = False
+    """Whether it runs onnxruntime's MatMulNBits and GatherBlockQuantized, in 4 and in 8 bits."""
+    needs_plain_blocks = False
+    """Whether it takes blocks only in 4 bits and without zero points."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -45,6 +49,10 @@ class Target:
     def is_restricted(self) -> bool:
         """Whether anything can be illegal."""
         return bool(self.avoided)
+
+    @property
+    def takes_packed_blocks(self) -> bool:
+        return self.has_packed_blocks and self.avoided.isdisjoint(("GatherBlockQuantized", "MatMulNBits"))
 
     def illegal(self, node: Node) -> str | None:
         """Why the result must not contain the node."""

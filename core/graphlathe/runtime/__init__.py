@@ -2,12 +2,13 @@
 
 from graphlathe.runtime.child import Settings, alternate, operator_schemas, version, warm_up
 from graphlathe.runtime.process import Background, Crashed, RunFailed, call, job_scope, start_early
-from graphlathe.runtime.session import Feed, Session, run_once
+from graphlathe.runtime.session import Feed, Resident, Session, run_once
 
 __all__ = [
     "Background",
     "Crashed",
     "Feed",
+    "Resident",
     "RunFailed",
     "Session",
     "Settings",

@@ -18,6 +18,7 @@ class TensorRt(Gpu):
         needs_dequantizer=True,
         gathers_integers=False,
     )
+    needs_plain_blocks = True
     opsets = range(9, 25)
     quirks = QUIRKS
 

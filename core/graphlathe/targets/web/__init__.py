@@ -10,6 +10,7 @@ from graphlathe.targets.portable import kernels
 
 class Web(Listed):
     title, uses_cpu_provider = "onnxruntime-web", True
+    has_packed_blocks = True
 
     def how_to_install(self) -> str:
         if "GRAPHLATHE_IMAGE_EXTRAS" in os.environ:

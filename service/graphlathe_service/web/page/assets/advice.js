@@ -1,6 +1,5 @@
 // Choosing options from where the model will run and what matters.
 
-import { byId } from "./dom.js";
 import { traitsOf } from "./traits.js";
 
 const GPUS = ["tensorrt", "cuda", "webgpu"];
@@ -20,11 +19,10 @@ function forSpeed(target, traits, hasSamples) {
   return [{ precision: "int8", measure: true }, "Its layers compute in int8, as far as the error budget allows."];
 }
 
-/** The smallest form that suits the runtime, and that the server can make. */
+/** The smallest form that suits the runtime. */
 function forSize(target, traits) {
   if (!traits.isCompressible) return [{ strip: true }, "It has no weights that could shrink, so names and notes are dropped."];
-  const hasInt4 = [...byId("optimize-precision").options].some(({ value }) => value === "int4");
-  if (hasInt4 && traits.isDecoder && HAS_INT4_KERNELS.includes(target)) return INT4;
+  if (traits.isDecoder && HAS_INT4_KERNELS.includes(target)) return INT4;
   return GPUS.includes(target) ? HALF : INT8_WEIGHTS;
 }
 
