@@ -138,3 +138,31 @@ def test_a_budget_is_judged_as_written_if_the_runtimes_optimizer_breaks_the_orig
 def test_fp16_may_lose_probabilities_that_it_cannot_hold():
     proto = model("Softmax(Cast(x, to=FLOAT))", x="uint8[N,3]")
     assert optimize(proto, precision="fp16", validation="require")[1].precision.converted == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"precision": "int8"},
+        {"precision": "int8", "activations": "static"},
+        {"precision": "int4"},
+        {"precision": "fp16"},
+    ],
+)
+@pytest.mark.parametrize("layer", ["MatMul(past, w)", "Gemm <transB = 1> (past, w)"])
+def test_a_state_that_feeds_a_layer_can_be_calibrated(layer, options):
+    text = f"""(float[2,32] x, float[2,32] past) => (float[2,32] y, float[2,32] present) {{
+        h = {layer}  present = Add(h, x)  y = Tanh(present)
+    }}"""
+    samples = [{name: RANDOM.standard_normal((2, 32), np.float32) for name in ("x", "past")} for _ in range(6)]
+    proto = parse(text, w=RANDOM.standard_normal((32, 32), np.float32) / 8)
+    _, report = optimize(proto, state="past=present", samples=samples, max_error=0.3, validation="require", **options)
+    assert report.validation.status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("op", "x"), [("Relu", "int64"), ("Softsign", "double"), ("Elu", "double"), ("Softplus", "double")]
+)
+def test_an_op_that_ran_only_as_a_function_still_runs_at_an_older_opset(op, x):
+    proto = model(f"{op}(x)", x=f"{x}[N,3]", opset=18)
+    assert_equivalent(proto, optimize(proto, opset=17)[0])

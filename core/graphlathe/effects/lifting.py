@@ -1,7 +1,7 @@
 """Between a standard model that hands its state back, and a stateful one."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from google.protobuf import json_format
@@ -64,13 +64,19 @@ def lift(model: Model, pairs: Mapping[str, str]) -> None:
     order.sort(graph)
 
 
-def lower(model: Model) -> dict[str, str]:
-    """Make a standard model. Returns each written state's name with that of the output that holds its next value."""
+def lower(model: Model, watched: Collection[str] = ()) -> dict[str, str]:
+    """Make a standard model. Returns each written state's name with that of the output that holds its next value.
+
+    The `watched` values keep their names, also where a Load or an inlined call gave them.
+    """
     graph, effects = model.graph, verify(model)
     written, lowering = effects.written, _Lowering(model, {*effects.states, *effects.tokens})
     order.sort(graph)
     values: dict[Value, Any] = {value: value for value in (*graph.inputs, *graph.initializers)}
     lowering.run(graph, values, "")
+    for old in (value for node in graph.nodes for value in node.outputs):
+        if old.name in watched and isinstance(new := values[old], Value) and new.name != old.name:
+            lowering.identity(new, old.name)
     graph.remove(list(graph.nodes))
     graph.nodes = dict.fromkeys(lowering.nodes)
     for position, node in enumerate(graph.nodes):
@@ -157,11 +163,14 @@ class _Lowering:
 
     def first_value(self, state: Value) -> Value:
         """A value apart from the state itself, which must go on meaning the place and not its content."""
-        node = Node(find_operator("", "Identity", self.model.graph.opsets.setdefault("", 18)), [state], {})
-        node.outputs = [Value("", node)]
-        self.nodes.append(node)
-        self.copies.append(node)
+        self.copies.append(node := self.identity(state, ""))
         return self.current.setdefault(state, node.output)
+
+    def identity(self, value: Value, name: str) -> Node:
+        node = Node(find_operator("", "Identity", self.model.graph.opsets.setdefault("", 18)), [value], {})
+        node.outputs = [Value(name, node)]
+        self.nodes.append(node)
+        return node
 
     def effect(self, node: Node, given: list[Any]) -> Any:
         if node.op == ops.ASSIGN:

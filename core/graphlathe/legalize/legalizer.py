@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from graphlathe.ir import Graph, Node, Operator, Value, dtypes, find_operator, order
 from graphlathe.ir.operators import OLDEST_OPSET
@@ -34,7 +35,7 @@ class Legalizer(Decomposer):
             self.position = node.position
             if node in self.graph.nodes and node.operator.is_standard and not node.bodies:
                 self.context.inference.node(node)
-            self._ran_before = not self.context.target.lack_of(node.operator, node)
+            self._ran_before = not self.context.target.lack_of(node.operator, node) or self._loses_its_body(node)
             try:
                 results = self._best_effort(node) if node in self.graph.nodes else node.outputs
             except Mismatch as obstacle:
@@ -44,6 +45,11 @@ class Legalizer(Decomposer):
                 self._swap(node, results)
         self.sweep()
         order.sort(self.graph)
+
+    def _loses_its_body(self, node: Node) -> bool:
+        """A runtime without a kernel runs the function that defines the op, which an older opset may not have."""
+        schema: Any = node.operator.schema
+        return schema is not None and self.opset < min(schema.function_opset_versions, default=0) <= self.source
 
     def _best_effort(self, node: Node) -> Sequence[Value]:
         """A node that only the runtime objects to stays if it must. A run there, or the list of its ops, decides."""

@@ -9,6 +9,7 @@ from graphlathe.compress.scheme import Levels, Scheme, Workbench
 from graphlathe.compress.search import cheapest_levels
 from graphlathe.effects.lifting import lower
 from graphlathe.formats.writer import lay_out
+from graphlathe.ir import dtypes
 from graphlathe.ir.clone import clone_model
 from graphlathe.pipeline.attempt import Result
 from graphlathe.pipeline.bisection import past_faulty_rules
@@ -78,6 +79,7 @@ def _calibration(job: Job, start: Draft) -> Calibration:
     """The checkpoint has to be a file to be run."""
     model = start.model
     if start.effects.guard:
-        lower(model := clone_model(model))
+        floats = {value.name for value in model.graph.values() if value.name and value.dtype in dtypes.FLOATS}
+        lower(model := clone_model(model), floats)
     folder, [file, *_] = job.write(lay_out(model, "checkpoint.onnx"), is_result=True)
     return Calibration(job.validator, job.validator.runner([folder / file.name], start.contract))
