@@ -1,3 +1,4 @@
+import functools
 import re
 import subprocess
 import sys
@@ -19,7 +20,8 @@ from fuzzing.shrinking import shrunk
 from graphlathe.ir import dtypes
 from graphs import model, optimize
 
-SEEDS = 300
+SEEDS = 2000
+"""The most that are tried for a planted rule."""
 
 
 def test_a_quick_run_finds_no_miscompile():
@@ -158,13 +160,9 @@ PLANTED = [
 ]
 
 
-@pytest.fixture(scope="module")
-def graphs():
-    return [random_model(seed) for seed in range(SEEDS) if seed % 100 != 99]
-
-
-def test_each_planted_rule_is_caught(inject, graphs):
+def test_each_planted_rule_is_caught(inject):
     """One test, so that the graphs are made once."""
+    made = functools.cache(random_model)
     planted, missed = {}, []
     for rule, op, exact in PLANTED:
 
@@ -175,6 +173,7 @@ def test_each_planted_rule_is_caught(inject, graphs):
         inject(op, exact=exact)(guarded)
     for rule, op, _ in PLANTED:
         planted = {rule}
+        graphs = (made(seed) for seed in range(SEEDS) if seed % 100 != 99)
         if not any(fault_in(proto) for proto in graphs if any(node.op_type == op for node in proto.graph.node)):
             missed.append(rule.__name__)
     assert missed == []

@@ -45,7 +45,7 @@ def large_types(proto):
         (LSTM, SEQUENCE, 2, {"float": 1}),
         ("GRU(x, rand(1, 96, 64) / 8, rand(1, 96, 32) / 8, hidden_size=32)", SEQUENCE, 2, {"float": 1}),
         (UPSAMPLE, IMAGE, 1, {"float": 1}),
-        ("Einsum(x, rand(64, 4, 16), equation='btd,dhk->bhtk')", SEQUENCE, 1, {"float": 1}),
+        ("Einsum(x, rand(64, 4, 16), equation='btd,dhk->bhtk')", SEQUENCE, 1, {"dynamic": 1}),
         (ATTENTION, SEQUENCE, 1, {"float": 1}),
         ("rand(32, 64) @ x", "float[N,64,T]", 1, {"float": 1}),
         ("w = rand(64, 64) / 8; Tanh(Tanh(x @ w) @ w * f32(np.exp(rand(64)))) @ w", ROWS, 1, {"dynamic": 3}),

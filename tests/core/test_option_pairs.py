@@ -102,6 +102,11 @@ class Result:
         tensors = [*self.proto.graph.initializer, *(a.t for node in nodes for a in node.attribute if a.HasField("t"))]
         return any(np.array_equal(numpy_helper.to_array(tensor), numbers) for tensor in tensors)
 
+    def is_computed(self, name):
+        return any(
+            name in node.output for node in self.proto.graph.node if node.op_type not in ("Constant", "Identity")
+        )
+
     def changes_with(self, name, view):
         rest = {key: value for key, value in self.options.items() if key != name}
         return name in self.options and view(self) != view(Result(rest))
@@ -136,7 +141,7 @@ SETTINGS = [
     Setting("dims", {"K": 4}, lambda r: r.inputs["d"].shape.dim[0].dim_value == 4),
     Setting("last_token", True, lambda r: r.outputs["logits"].shape.dim[1].dim_value == 1),
     Setting("unpad", "mask", lambda r: "skip_padding" in r.fired),
-    Setting("trust_dim_names", False, lambda r: "Equal" in r.ops, also_by=("level",)),
+    Setting("trust_dim_names", False, lambda r: r.is_computed("is_as_long"), also_by=("level",)),
     Setting("trust_value_info", True, lambda r: "Size" not in r.ops or r.shapes.get("sizes") == [1]),
     Setting("inputs", CUT_INPUTS, lambda r: "border" in r.inputs),
     Setting("outputs", CUT_OUTPUTS, lambda r: "lost" not in r.outputs),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from graphlathe.ir import Graph, Model, Node, find_operator
 from graphlathe.ir.declarations import dim_name
 from graphlathe.ir.dim import is_size_arithmetic
-from graphlathe.ops.traits import SHAPE_ARITHMETIC, TAKES_WEIGHTS
+from graphlathe.ops.traits import MOVEMENT, SHAPE_ARITHMETIC, TAKES_WEIGHTS
 from graphlathe.passes.functions import MOST_INLINED_NODES, is_too_large_to_inline
 from graphlathe.pipeline.plan import Plan
 from graphlathe.report import Explanation
@@ -85,7 +85,8 @@ def suggest_options(context: Context, plan: Plan, size: int) -> Iterator[str]:
 
 def _padding_mask(graph: Graph) -> str | None:
     """An input that is called a mask, and has an entry for each token that some layer works on."""
-    layers = {node.output.dims[:2] for node in graph.nodes if node.op in TAKES_WEIGHTS and node.output.rank == 3}
+    products = TAKES_WEIGHTS - MOVEMENT
+    layers = {node.output.dims[:2] for node in graph.nodes if node.op in products and node.output.rank == 3}
     masks = (value for value in graph.inputs if "mask" in value.name.lower() and value.rank == 2)
     return next((mask.name for mask in masks if mask.dims in layers and mask.dims[1] != 1), None)
 
