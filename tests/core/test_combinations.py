@@ -166,3 +166,25 @@ def test_a_state_that_feeds_a_layer_can_be_calibrated(layer, options):
 def test_an_op_that_ran_only_as_a_function_still_runs_at_an_older_opset(op, x):
     proto = model(f"{op}(x)", x=f"{x}[N,3]", opset=18)
     assert_equivalent(proto, optimize(proto, opset=17)[0])
+
+
+@pytest.mark.parametrize(
+    "code", ["Transpose(x) @ rand(2, 512)", "Reshape(x, [1, 64]) @ rand(64, 32)", "(x + rand(2, 32)) @ rand(32, 32)"]
+)
+def test_one_sample_stays_whole_if_the_original_needs_all_its_rows(code):
+    samples = [{"x": RANDOM.standard_normal((2, 32), np.float32)}]
+    _, report = optimize(model(code, x="float[N,32]"), precision="int8", samples=samples, validation="require")
+    assert report.validation.status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("call", "opset"), [("Slice(v, one, last, one, two)", 9), ("Slice(v, last, one, one, back)", 9)]
+)
+def test_a_kept_function_of_unknown_types_is_refused_where_it_needs_a_constant(call, opset):
+    proto = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 18, "local" : 1]>
+        g (float[N,8] x) => (float[?,?] y)
+        <int64[1] a = {{1}}, int64[1] b = {{7}}, int64[1] c = {{2}}, int64[1] d = {{-2}}>
+        {{ y = local.F(x, a, b, c, d) }}
+        <domain: "local", opset_import: ["" : 18]> F (v, one, last, two, back) => (r) {{ r = {call} }}""")
+    with pytest.raises(graphlathe.InvalidOption, match="out of reach for Slice.*inline the function"):
+        optimize(proto, opset=opset, functions="keep")

@@ -191,7 +191,10 @@ def _has_no_layer(case):
     graph = _unvalidated(case, "avoid").graph
     tensors = (tensor for tensor in graph.initializer if all(tensor.name != info.name for info in graph.input))
     weights = {
-        t.name: t.dims for t in tensors if t.data_type == TensorProto.FLOAT and math.prod(t.dims) >= _SMALLEST_LAYER
+        t.name: t.dims
+        for t in tensors
+        if t.data_type == TensorProto.FLOAT and math.prod(t.dims) >= _SMALLEST_LAYER
+        if math.prod(t.dims) >= 2 * max(t.dims)  # or else each element may need a scale of its own
     }
     others = (
         n for n in graph.node if not _may_change(case, n) or n.op_type not in ("Conv", "Gather", "Gemm", "MatMul")

@@ -99,13 +99,14 @@ class Reference:
     def _new_validator(self, runnable: Runnable, model: Model, target: Model, feedback: dict[str, str]) -> Validator:
         limits = self.original.task.limits
         feeds, self.notes_on_samples = read_samples(self.original, model, self.options, self.transforms)
+        whole = feeds
         if len(feeds) == 1 and self.options.precision in ("int8", "int4"):
             feeds = samples.in_slices(*feeds[0], model)
         for shapes in self.options.test_shapes:
             samples.check_shapes(shapes, model, "test_shapes")
         validator = Validator(runnable, model, target, self.options, feeds, feedback, limits, self.transforms)
         validator.notes += self.notes_on_samples
-        self._recording = Background(validator.record)
+        self._recording = Background(lambda: validator.record(whole))
         return validator
 
     def check(self, paths: list[Path], contract: Contract, *, are_parts: bool = False) -> Validation:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from graphlathe.ir import Graph, Node, Operator, Value, dtypes, find_operator, order
+from graphlathe.ir import Array, Graph, Node, Operator, Tensor, Value, dtypes, find_operator, order
 from graphlathe.ir.operators import OLDEST_OPSET
 from graphlathe.legalize.decomposer import Decomposer, Decomposition
 from graphlathe.legalize.decompositions import DECOMPOSITIONS
@@ -73,6 +73,10 @@ class Legalizer(Decomposer):
                     new.shape, new.items = old.shape, old.items
                 self.replace(old, new)
         self.erase(node)
+
+    def const(self, content: Tensor | Array | Sequence[int] | float, dtype: int = dtypes.INT64) -> Value:
+        require(dtype or not isinstance(content, int | float), "its type is not known there; inline the function")
+        return super().const(content, dtype)
 
     def insert(self, node: Node) -> Sequence[Value]:
         self.add(node)

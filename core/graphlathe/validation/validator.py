@@ -63,8 +63,11 @@ class Validator:
         self._gauges: dict[Hashable, Gauge] = {}
         self._trials: dict[Hashable, list[Trial]] = {}
 
-    def record(self) -> None:
-        """Finds inputs that the original takes, and what it makes of them. All else needs that done."""
+    def record(self, unsliced: Sequence[tuple[str, Feed]] = ()) -> None:
+        """Finds inputs that the original takes, and what it makes of them. All else needs that done.
+
+        If the samples are slices of `unsliced`, that stands in for them where the original needs all its rows.
+        """
         [original], feedback = self.original.parts, self.original.feedback
         model, samples, limits = self.model, self.samples, self.limits
         try:
@@ -80,6 +83,10 @@ class Validator:
             self.decoder = working_decoder(model, self.original, search.session.run)
         # The logits of all samples would fill the memory. `judge_by_text` and calibration see to the others.
         search.run(samples[:1] if self.decoder else samples, limits)
+        if len(samples) > len(unsliced) > 0 and not any(trial.origin for trial in search.trials):
+            self.samples = unsliced
+            self.record()
+            return
         self.trials, self.notes = search.trials, self.notes + search.notes
         if not self.trials:
             tried = "the samples" if samples else "any inputs that were made up"
