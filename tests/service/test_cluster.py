@@ -41,7 +41,7 @@ def test_accepted_jobs_survive_a_restart_of_redis_and_the_death_of_their_replica
         busy = service.submit(endless())
         service.validating_job()
         [worker] = service.workers()
-        queued = [service.submit(REDUCIBLE, seed=seed) for seed in (1, 2)]  # one through each replica
+        queued = [service.submit(REDUCIBLE, seed=seed, graphs=False) for seed in (1, 2)]  # one through each replica
 
         service.redis.kill()
         for reply in (service.optimize(REDUCIBLE), service.http.get("/readyz")):
