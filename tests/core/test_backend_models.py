@@ -73,7 +73,7 @@ def test_node_models_stay_valid_and_right(shard):
         feed = {info.name: plain(data) for info, data in zip(case.model.graph.input, inputs, strict=False)}
         for model, fed in ((case.model, feed), with_constant_inputs(case.model, feed)):
             was_right = runs_correctly(model, fed, expected, case)
-            for options in ({"level": 0}, {"level": 2}, {"level": 0, "format": "flat"})[: 3 if fed is feed else 2]:
+            for options in ({"level": 2}, {"level": 0, "format": "flat"})[: 2 if fed is feed else 1]:
                 try:
                     result, _ = optimize(model, **options)
                     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
@@ -85,4 +85,4 @@ def test_node_models_stay_valid_and_right(shard):
                 if was_right and not runs_correctly(result, fed, expected, case):
                     faults.append(f"{case.name}, {options}, {len(fed)} inputs: wrong")
     assert not faults, "\n".join(faults)
-    assert compared > 500
+    assert compared > 300

@@ -145,9 +145,9 @@ def test_a_result_gets_the_suffix_of_its_format(form, names, start):
     ],
 )
 def test_an_option_goes_to_the_models_that_have_its_names(flags, encoder, decoder):
-    lay_out({"s/decoder.onnxtxt": DECODER.encode()})
+    lay_out({"s/decoder.onnx": onnx.parser.parse_model(DECODER).SerializeToString()})
     optimize(f"s d {flags}")
-    outputs = [[value.name for value in graphlathe.inspect(f"d/{n}").outputs] for n in ("v2.onnx", "decoder.onnxtxt")]
+    outputs = [[value.name for value in graphlathe.inspect(f"d/{n}").outputs] for n in ("v2.onnx", "decoder.onnx")]
     assert outputs == [encoder, decoder]
 
 
