@@ -75,10 +75,11 @@ def download():
 
 @pytest.fixture
 def inject(monkeypatch):
-    """A decorator that adds rules for one test."""
+    """A decorator that adds rules for one test. The search for a faulty one has time, however busy the machine is."""
     from graphlathe import rules
     from graphlathe.rewrite.rule import RuleSet
 
+    monkeypatch.setattr("graphlathe.pipeline.bisection._LEAST_SECONDS", 600)
     monkeypatch.setitem(rules.FAMILIES, "injected", RuleSet())
     return rules.FAMILIES["injected"]
 

@@ -13,8 +13,8 @@ from graphlathe.rewrite.driver import FaultyRules
 Verdict = Callable[[frozenset[str]], tuple[bool, Collection[str]]]
 """Optimizes without some rules. Returns whether the result is right, and which rules fired."""
 
-_BUDGET, _LEAST_SECONDS = 2, 3
-"""The search may take this many times as long as the job has so far."""
+_BUDGET, _LEAST_SECONDS = 2, 10
+"""The search may take this many times as long as the job has so far. A small model's search ends long before that."""
 
 
 def right_result(job: Job, plan: Plan) -> Result:

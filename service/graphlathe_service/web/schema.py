@@ -11,6 +11,8 @@ Json = dict[str, Any]
 Responses = dict[int | str, Json]
 
 _FILE = {"type": "string", "format": "binary"}
+_NO_EXAMPLE = {"example": ""}
+"""Without it, Swagger UI sends the word "string" for an optional file after a Reset."""
 
 PROBLEMS: Responses = {
     "default": {
@@ -118,8 +120,10 @@ def job_request(model: type[BaseOptions]) -> Json:
             "model": _FILE | {"description": "The model. Its format is recognized from the content."},
             "data": _files("External-data files, each named as the model refers to it."),
             "samples": _files("Inputs to run with: .npz files, pictures or archives of them, or one text a line."),
-            "tokenizer": _FILE | {"description": "The model's tokenizer.json, for samples of text."},
-            "preprocessor_config": _FILE | {"description": "The model's preprocessor_config.json, for pictures."},
+            "tokenizer": _FILE | _NO_EXAMPLE | {"description": "The model's tokenizer.json, for samples of text."},
+            "preprocessor_config": _FILE
+            | _NO_EXAMPLE
+            | {"description": "The model's preprocessor_config.json, for pictures."},
             "rules": _files("Your own rules, in ONNX text."),
             # Without the example, Swagger UI makes up values, and they would win over the query.
             "options": options | {"description": "Options as JSON. They win over the query.", "example": {}},
@@ -150,7 +154,7 @@ def job_request(model: type[BaseOptions]) -> Json:
 
 def _files(description: str) -> Json:
     # Without the example, Swagger UI's Reset fills in the word "string".
-    return {"type": "array", "items": _FILE | {"example": ""}, "description": description, "default": []}
+    return {"type": "array", "items": _FILE | _NO_EXAMPLE, "description": description, "default": []}
 
 
 def _parameter(field: OptionField, in_json: Json) -> Json:
