@@ -1,14 +1,20 @@
 """Models at the edge of the specification."""
 
+import os
+from unittest import mock
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from onnxruntime_extensions import get_library_path
 
 import graphlathe
 from graphs import model, ops, optimize, parse
 from service.models import with_weights
+
+# It selects protobuf's slow Python parser in the environment, which every process that a test starts would inherit.
+with mock.patch.dict(os.environ):
+    from onnxruntime_extensions import get_library_path
 
 
 def test_an_opset_newer_than_we_know_is_called_that():

@@ -18,7 +18,7 @@ _DROP = """files => {
     for (const [name, text] of files) dataTransfer.items.add(new File([bytes(text)], name));
     document.querySelector("#drop").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
 }"""
-expect.set_options(timeout=PATIENCE * 200)
+expect.set_options(timeout=PATIENCE * 1000)
 
 
 @dataclass

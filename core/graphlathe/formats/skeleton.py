@@ -164,7 +164,7 @@ def scan(path: Path, *, folder: Path | None = None, trusted: bool = True, scratc
             skeleton.proto.ParseFromString(b"".join(piece for piece in pieces if isinstance(piece, bytes)))
         except wire.Truncated as error:
             raise InvalidModel(f"the file is truncated, or not an ONNX model: {error}") from None
-        except (wire.Malformed, DecodeError) as error:
+        except (wire.Malformed, DecodeError, UnicodeDecodeError) as error:  # the last from protobuf in pure Python
             raise InvalidModel(f"the file is not an ONNX model: {error}") from None
     return skeleton
 
