@@ -186,5 +186,5 @@ def test_a_kept_function_of_unknown_types_is_refused_where_it_needs_a_constant(c
         <int64[1] a = {{1}}, int64[1] b = {{7}}, int64[1] c = {{2}}, int64[1] d = {{-2}}>
         {{ y = local.F(x, a, b, c, d) }}
         <domain: "local", opset_import: ["" : 18]> F (v, one, last, two, back) => (r) {{ r = {call} }}""")
-    with pytest.raises(graphlathe.InvalidOption, match="out of reach for Slice.*inline the function"):
+    with pytest.raises(graphlathe.InvalidOption, match=r"out of reach for Slice.*inline the function"):
         optimize(proto, opset=opset, functions="keep")
