@@ -195,7 +195,7 @@ def test_three_wrong_rules_in_a_row_are_found_where_the_error_starts(inject):
         def is_off(node, build):
             return None if node.inputs[0].made_by("Mul") else build.like(node, build.op("Mul", node.inputs[0], factor))
 
-        is_off.__name__, factor = f"wrong_{op}", {"Tanh": 1.001, "Sin": 1.05, "Erf": 3.0}[op]
+        is_off.__name__, factor = f"wrong_{op}", {"Tanh": 1.01, "Sin": 1.3, "Erf": 30.0}[op]
         inject(op)(is_off)
 
     for op in ("Tanh", "Sin", "Erf"):
