@@ -1,4 +1,5 @@
 import functools
+import random
 import re
 import subprocess
 import sys
@@ -12,10 +13,11 @@ import fuzzer
 import graphlathe
 from fuzzing import seeds
 from fuzzing.case import case_of
-from fuzzing.drawing import DRAWS, NOT_DRAWN, random_options
+from fuzzing.drawing import DRAWS, random_options
 from fuzzing.editing import IN_BFLOAT16, copied, set_options
 from fuzzing.judge import fault_in, fault_of
 from fuzzing.mutations import cases_that_take, is_network, random_model
+from fuzzing.networks import random_text_network
 from fuzzing.shrinking import shrunk
 from graphlathe.ir import dtypes
 from graphs import model, optimize
@@ -39,8 +41,8 @@ def test_a_quick_run_of_networks_finds_no_broken_budget():
     assert counts["option state"] > 1
 
 
-def test_each_option_is_drawn_or_listed_with_a_reason(monkeypatch):
-    assert sorted([*DRAWS, *NOT_DRAWN]) == sorted(graphlathe.Options.model_fields)
+def test_each_option_is_drawn(monkeypatch):
+    assert sorted(DRAWS) == sorted(graphlathe.Options.model_fields)
     for name, (chance, value_for) in DRAWS.items():  # so that few seeds show the rare ones too
         monkeypatch.setitem(DRAWS, name, (chance and 0.3, value_for))
     proto = recurrent_model()
@@ -48,7 +50,9 @@ def test_each_option_is_drawn_or_listed_with_a_reason(monkeypatch):
         helper.make_tensor_value_info(proto.graph.initializer[0].name, TensorProto.FLOAT, [32, 32])
     )
     proto.functions.add(name="Unused", domain="local")
-    requests = (random_options(each, seed) for each in (proto, model(DENSE, x=ROWS)) for seed in range(60))
+    image = model("Conv(x, rand(4, 3, 3, 3))", x="float[N,3,6,7]")
+    models = proto, model(DENSE, x=ROWS), image, random_text_network(random.Random(0))
+    requests = (random_options(each, seed) for each in models for seed in range(60))
     assert {name for request in requests for name in graphlathe.Options.parse(request).asked} == DRAWS.keys()
 
 
@@ -265,7 +269,7 @@ LOSSY_FAULTS = {
         scales_what_is_read_by("Relu", 0, -1),
         "budget is broken",
     ),
-    "int8 is ignored": (DENSE, INT8, asks_for(precision=None), "int8 is not honoured"),
+    "int8 is ignored": (DENSE, INT8, asks_for(precision=None), "precision is not honoured"),
     "the error is understated": (DENSE, INT8, flatters_the_error, "understates"),
     "scores beside boxes": (DETECTOR, INT8, scales_what_is_read_by("Concat", 1, 0.64), "budget is broken"),
     "logits beside a mask": (MASKED, INT8, scales_what_is_read_by("Where", 2, 1.3), "budget is broken"),
@@ -290,6 +294,25 @@ def test_a_fault_in_the_lossy_path_is_caught(monkeypatch, code, options, fault, 
     assert fault_in(proto) is None
     plant(monkeypatch, fault)
     assert complaint in fault_in(proto)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"unpad": "mask"},
+        {"last_token": True},
+        {"input_mean": {"x": [0.5]}},
+        {"input_std": {"x": [0.5]}},
+        {"postprocess": {"logits": ["first_token", "l2"]}},
+    ],
+    ids=str,
+)
+def test_processing_that_is_left_out_is_caught(monkeypatch, options):
+    networks = (random_text_network(random.Random(seed)) for seed in range(9))
+    proto = with_options(next(n for n in networks if b"Gather" not in n.SerializeToString()), **options)
+    assert fault_in(proto) is None
+    plant(monkeypatch, asks_for(**dict.fromkeys(options)))
+    assert "differs" in fault_in(proto)
 
 
 def test_samples_that_are_rewritten_to_fit_are_caught(monkeypatch):

@@ -6,6 +6,7 @@ import onnxruntime
 from fuzzing.reference import operands_of, run
 from graphs import session
 
+INTEGERS = ("int8", "int4")
 _STEPS, _DEFAULT_BUDGET, _MOST_PARTS, _FILL = 3, 0.05, 16, 1e4
 _SLACK = 1.02
 """Two sessions may add in different orders, which moves a few values across a step of int8."""
@@ -14,7 +15,7 @@ _SLACK = 1.02
 def has_budgets(options):
     """Whether budgets take the place of the tolerance."""
     precision = options.get("precision")
-    return precision == "int8" or (precision == "fp16" and bool(options.keys() & {"max_error", "metric"}))
+    return precision in INTEGERS or (precision == "fp16" and bool(options.keys() & {"max_error", "metric"}))
 
 
 def _flat(arrays):
@@ -109,7 +110,7 @@ def _as_deployed(proto):
 def errors_of(case, after, samples):
     """For each output that is judged: its name, its measure, its error on the samples and its budget."""
     options, original = case.options, session(case.reference)
-    result = (_as_deployed if options.get("precision") == "int8" else session)(after)
+    result = (_as_deployed if options.get("precision") in INTEGERS else session)(after)
 
     def by_result(feed):
         values = dict(zip((o.name for o in after.graph.output), run(result, case.feed_of(after, feed), 0), strict=True))

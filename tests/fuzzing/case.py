@@ -13,6 +13,7 @@ from fuzzing.editing import (
     widened,
     with_outputs,
 )
+from fuzzing.processing import PROCESSING, processed
 from fuzzing.reference import feeds_for, first_run, results_of
 from graphs import optimize
 
@@ -52,20 +53,21 @@ class Case:
             name: helper.tensor_dtype_to_np_dtype(getattr(TensorProto, spelled.upper()))
             for name, spelled in options.get("io_types", {}).items()
         }
-        if self.is_bfloat16 or "outputs" in options:
+        if self.is_bfloat16 or options.keys() & {"outputs", *PROCESSING}:
             first_run(proto)  # which gives its outputs their types
         self.plain = self.source = proto
-        """The original as onnxruntime can run it, and as the optimizer gets it."""
+        """The original as onnxruntime runs it, with any processing around it, and as the optimizer gets it."""
         if self.is_bfloat16:
             self.source = in_bfloat16(proto)
             self.plain = widened(self.source)
+        self.plain = processed(self.plain, options)
         borders = [name for name in options.get("inputs", ()) if all(name != i.name for i in proto.graph.input)]
         self.reference = (
             with_outputs(self.plain, [*options["outputs"], *borders]) if "outputs" in options else self.plain
         )
         """For a cut, it has the values at the cut as its outputs."""
         self.outputs = options.get("outputs") or [info.name for info in proto.graph.output]
-        feeds = [self._rounded(feed) for feed in feeds_for(proto) if self._has_the_sizes_asked_for(feed)]
+        feeds = [*map(self._rounded, filter(self._has_the_sizes_asked_for, feeds_for(processed(proto, options))))]
         runs = results_of(self.reference, feeds)
         if b"Dropout" in proto.SerializeToString():  # it may have become random
             np.testing.assert_equal(runs, results_of(self.reference, feeds))
@@ -77,6 +79,8 @@ class Case:
     def _has_the_sizes_asked_for(self, feed):
         sizes, shapes = dict(self.options.get("dims", {})), self.options.get("input_shapes", {})
         inputs = [(i.name, i.type.tensor_type.shape.dim) for i in self.plain.graph.input if i.name in feed]
+        if "unpad" in self.options and not len(feed["mask"]):  # which the report's assumptions rule out
+            return False
         return all(list(feed[name].shape) == shape for name, shape in shapes.items()) and all(
             sizes.get(dim.dim_param, size) == size
             for name, dims in inputs

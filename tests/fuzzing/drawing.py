@@ -1,4 +1,4 @@
-"""Random options that fit a model. Each option is in `DRAWS`, or in `NOT_DRAWN` with the reason."""
+"""Random options that fit a model. Every option is in `DRAWS`."""
 
 import functools
 import math
@@ -8,15 +8,10 @@ from contextlib import suppress
 from onnx import TensorProto
 
 from fuzzing.editing import IN_BFLOAT16, copied, names, nodes_in
+from fuzzing.processing import PROCESSING, processed
 from fuzzing.reference import first_run
 from graphlathe import InvalidOption, Options
 
-NOT_DRAWN = dict.fromkeys(("measure", "tune", "threads"), "timing takes two seconds a graph")
-NOT_DRAWN |= dict.fromkeys(("last_token", "unpad"), "no random graph is a decoder, or has a mask that hides padding")
-NOT_DRAWN |= dict.fromkeys(
-    ("io_layouts", "input_mean", "input_std", "reverse_channels", "postprocess"),
-    "the judge wants the original's numbers in and out; test_processing.py holds these against numpy",
-)
 _FAMILIES = ["affine", "cleanup", "composites", "elementwise", "movement", "no-ops", "shapes", "siblings"]
 _OPT_IN = ["unroll_loops", "fuse_group_normalization", "merge_projection_pairs", "tuning"]
 _FUSED = ["Gelu", "Gemm", "LayerNormalization", "Softmax", "Split", "Expand", "Cast", "Identity", "Reshape"]
@@ -29,23 +24,29 @@ class _Draw:
     def __init__(self, proto, seed):
         self.proto, self.graph, self.rng, self.options = proto, proto.graph, random.Random(f"options {seed}"), {}
         self.defaults = {tensor.name for tensor in self.graph.initializer} & {info.name for info in self.graph.input}
+        self._arrays_with = functools.cache(self._run)
         self.has_layer = any(
             tensor.data_type == TensorProto.FLOAT and len(tensor.dims) > 1 and math.prod(tensor.dims) >= 1024
             for tensor in self.graph.initializer
         )
 
-    @functools.cached_property
+    @property
     def arrays(self):
-        """The inputs and outputs of one run."""
+        """The inputs and outputs of one run, as the result will have them."""
+        return self._arrays_with(frozenset(self.options.keys() & PROCESSING))
+
+    def _run(self, processing):
         try:
-            feed, results = first_run(copied(self.proto))
+            feed, results = first_run(typed := copied(self.proto))
+            if processing:
+                feed, results = first_run(processed(typed, self.options))
         except Exception:
             return {}
         return feed | {info.name: array for info, array in zip(self.graph.output, results, strict=True)}
 
     @property
     def is_lossy(self):
-        return self.options.get("precision") in ("fp16", "int8")
+        return self.options.get("precision") in ("fp16", "int8", "int4")
 
     @property
     def inputs(self):
@@ -80,16 +81,62 @@ def _state(draw):
 
 def _precision(draw):
     is_for_int8 = draw.has_layer and draw.graph.ByteSize() < 100_000  # larger ones are slow
-    return draw.rng.choices(["int8", "fp16", "fp32", None], [50, 15, 1, 34] if is_for_int8 else [0.3, 3.7, 2, 94])[0]
+    weights = [35, 20, 14, 1, 30] if is_for_int8 else [0.2, 0.1, 3.7, 2, 94]
+    return draw.rng.choices(["int8", "int4", "fp16", "fp32", None], weights)[0]
+
+
+def _target(draw):
+    return draw.rng.choice([*["onnxruntime"] * 3 * ("exact" not in draw.options), "cuda", "tensorrt", "webgpu"])
 
 
 def _effects(draw):
     return "lower" if draw.rng.random() < (0.75 if "state" in draw.options else 0.02) else None
 
 
+def _is_text(draw):
+    return any(info.name == "mask" for info in draw.graph.input) and draw.graph.output[0].name == "logits"
+
+
+def _floats(draw, listed):
+    """Those that can be processed. An input that is also an output cannot, nor one name that is listed twice."""
+    ends = [info.name for info in (*draw.graph.input, *draw.graph.output)]
+    found = (name for name in listed if ends.count(name) == 1 and name in draw.arrays and name != "past")
+    return [name for name in found if draw.arrays[name].dtype == "float32" and draw.proto.doc_string != IN_BFLOAT16]
+
+
+def _images(draw):
+    """The inputs whose three channels only a Conv reads, so that their layout is beyond doubt."""
+    inputs = (info for info in draw.inputs if [d.dim_value for d in info.type.tensor_type.shape.dim][1:2] == [3])
+    readers = {name: [n for n in nodes_in(draw.proto) if name in n.input] for name in (info.name for info in inputs)}
+    found = [name for name, nodes in readers.items() if [(n.op_type, n.input[0]) for n in nodes] == [("Conv", name)]]
+    return [name for name in _floats(draw, found) if draw.arrays[name].ndim == 4]
+
+
+def _statistics(*numbers):
+    def value_for(draw):
+        chosen = draw.some(_floats(draw, [info.name for info in draw.inputs]), 1)
+        is_wanted = draw.rng.random() < (0.5 if _images(draw) else 0.05)
+        return {name: draw.rng.choices(numbers, k=3 if name in _images(draw) else 1) for name in chosen if is_wanted}
+
+    return value_for
+
+
+def _postprocess(draw):
+    made = [name for name in _floats(draw, draw.outputs) if name in names(draw.graph)]
+    for name in draw.some(made, 1):
+        shape, steps = draw.arrays[name].shape, [["sigmoid"]]
+        declared = next(info for info in draw.graph.output if info.name == name).type.tensor_type.shape.dim
+        if 0 < len(shape) < 4 and shape[-1] > 1:
+            steps += [["softmax"], ["l2"], ["argmax"], ["sigmoid", "l2"], ["softmax", "argmax"]]
+            steps += [["first_token"], ["first_token", "l2"]] * (len(shape) == len(declared) == 3)
+        return {name: draw.rng.choice(steps)}
+    return None
+
+
 def _outputs(draw):
     values = names(draw.graph)
-    return [draw.rng.choice(values[1:])] if len(values) > 1 and "state" not in draw.options else None
+    is_whole = draw.options.keys() & {"state", *PROCESSING}
+    return [draw.rng.choice(values[1:])] if len(values) > 1 and not is_whole else None
 
 
 def _inputs(draw):
@@ -102,6 +149,7 @@ def _inputs(draw):
 def _sizes(draw):
     """A state's size must stay free, since a cache grows."""
     inputs = [info for info in draw.inputs if info.name != "past" and info.name in draw.arrays]
+    inputs = [info for info in inputs if info.name not in draw.options.get("io_layouts", ())]
     return {info.name: (info.type.tensor_type.shape.dim, draw.arrays[info.name].shape) for info in inputs}
 
 
@@ -174,8 +222,8 @@ DRAWS = {
     "precision": (None, _precision),
     "activations": (0.3, _one_of("float")),
     "keep_precision": (0.15, lambda draw: draw.some(_ops(draw), 1)),
-    "exact": (0.15, lambda draw: draw.options.get("precision") != "int8"),
-    "target": (0.1, lambda draw: None if "exact" in draw.options else "onnxruntime"),
+    "exact": (0.15, _one_of(True)),
+    "target": (0.15, _target),
     "level": (0.04, _one_of(0, 0, 1, 1, 1, 1, -1, -2)),
     "skip": (0.04, _some_of(_FAMILIES)),
     "enable": (0.08, lambda draw: ["unroll_loops"] if "exact" in draw.options else draw.some(_OPT_IN, 4)),
@@ -183,6 +231,13 @@ DRAWS = {
     "trace": (0.04, _one_of(True)),
     "opset": (0.14, _one_of(9, 11, 12, 13, 14, 17, 18, 20, 21, 23)),
     "avoid": (0.08, _avoid),
+    "io_layouts": (0.3, lambda draw: dict.fromkeys(_images(draw), "NHWC")),
+    "reverse_channels": (0.3, _images),
+    "input_mean": (0.5, _statistics(0.5, -1.25, 3.0)),
+    "input_std": (0.5, _statistics(0.5, 0.3, 1.0)),  # a larger one could make a sample look normalized already
+    "unpad": (0.45, lambda draw: "mask" if _is_text(draw) else None),
+    "last_token": (0.3, _is_text),
+    "postprocess": (0.04, _postprocess),
     "outputs": (0.08, _outputs),
     "inputs": (0.4, _inputs),
     "max_error": (0.3, _max_error),
@@ -208,10 +263,14 @@ DRAWS = {
     "runs": (0.004, _unless_lossy(1, 2)),
     "seed": (0.004, _unless_lossy(1, 7)),
     "test_shapes": (0.004, _test_shapes),
+    "measure": (0.002, _one_of(True)),
+    "tune": (0.002, _one_of(True)),
+    "threads": (0.3, _one_of(2)),
 }
 """For each option its chance, or None if its function decides, and a function that gives a value if one fits.
 
 Later ones may look at earlier ones. Those that need validation are rare, since it doubles the time of a graph.
+Timing takes seconds.
 """
 
 

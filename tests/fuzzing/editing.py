@@ -48,6 +48,15 @@ def nodes_in(proto):
     return [node for outer in (proto.graph, *proto.functions) for graph in graphs_in(outer) for node in graph.node]
 
 
+def rename(graph, old, new):
+    """Everywhere but among the graph's own inputs and outputs."""
+    for inner in graphs_in(graph):
+        for listed in (listed for node in inner.node for listed in (node.input, node.output)):
+            listed[:] = [new if name == old else name for name in listed]
+        for info in (*inner.value_info, *(() if inner is graph else inner.output)):
+            info.name = new if info.name == old else info.name
+
+
 def with_outputs(proto, outputs):
     result = copied(proto)
     del result.graph.output[:]

@@ -1,10 +1,11 @@
-"""The differences that are no fault. docs/results.md lists them."""
+"""The differences that are no fault. CONTRIBUTING.md lists them."""
 
 import re
 
 import numpy as np
 from onnx.reference import ReferenceEvaluator
 
+from fuzzing.editing import nodes_in
 from fuzzing.noise import distance
 from fuzzing.reference import operands_of
 
@@ -89,3 +90,9 @@ def had_a_wrong_size(before, after):
         return {tuple(dim.dim_value for dim in shape) for shape in shapes}.union(*map(sizes, bodies))
 
     return not sizes(after.graph) <= sizes(before.graph)
+
+
+def has_a_disputed_rank(proto):
+    """With a split and `keepdims=0`, onnx's inference and onnxruntime give the parts of a sequence different ranks."""
+    splits = (node for node in nodes_in(proto) if node.op_type == "SplitToSequence" and len(node.input) > 1)
+    return any(attribute.name == "keepdims" and not attribute.i for node in splits for attribute in node.attribute)

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 import graphlathe
-from fuzzing.budgets import broken_budget, has_budgets
+from fuzzing.budgets import INTEGERS, broken_budget, has_budgets
 from fuzzing.case import case_of, cast, is_finite
 from fuzzing.editing import as_text, graphs_in, names, nodes_in
 from fuzzing.excuses import (
@@ -18,10 +18,12 @@ from fuzzing.excuses import (
     differing,
     equal_by_the_reference,
     had_a_wrong_size,
+    has_a_disputed_rank,
     infinities_met,
     tolerance_for_exact_rules,
 )
 from fuzzing.noise import BFLOAT16_NOISE, FLOAT_NOISE, HALF_NOISE, distance, shaker
+from fuzzing.processing import PROCESSING
 from fuzzing.reference import run_all
 from fuzzing.refusals import is_explained
 from graphlathe.pipeline import list_rules
@@ -30,6 +32,7 @@ from graphs import fired
 ROUNDING, HALF, BRAIN_FLOAT = 2e-5, 5e-3, 2e-2
 _NOISE = {HALF: HALF_NOISE, BRAIN_FLOAT: BFLOAT16_NOISE}
 _NOISE_FACTOR = 6
+_SMALL_INTEGERS = (onnx.TensorProto.INT8, onnx.TensorProto.UINT8, onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
 _catalogue = {}
 
 
@@ -74,7 +77,7 @@ def _ignored_options(case, after, rules):
     options, graph, nodes = case.options, after.graph, nodes_in(after)
     types = {i.name: i.type.tensor_type.elem_type for i in (*graph.input, *graph.output)}
     domains = {"", "local", *(node.domain for node in nodes_in(case.source))} - {"ai.graphlathe"}
-    domains |= {"com.microsoft"} if options.get("target") == "onnxruntime" else set()
+    domains |= {"com.microsoft"} if options.get("target") in ("cuda", "onnxruntime", "webgpu") else set()
     domains |= {"ai.graphlathe.kernel"} if "kernels" in options else set()
     domains |= {"ai.graphlathe"} if case.state and options.get("effects") != "lower" else set()
     values = {*names(graph), *types, *(tensor.name for tensor in graph.initializer)}
@@ -91,14 +94,14 @@ def _ignored_options(case, after, rules):
             for name, dtype in case.new_types.items()
         ),
         "a sample that does not fit io_types": not any(map(case.misfits, case.samples)),
-        "int8": options.get("precision") != "int8" or _has_small_integers(after),
+        "precision": options.get("precision") not in INTEGERS or _has_small_integers(after),
     }
     return (name for name, holds in is_honoured.items() if not holds)
 
 
 def _has_small_integers(proto):
     tensors = (tensor for graph in graphs_in(proto.graph) for tensor in graph.initializer)
-    return any(tensor.data_type in (onnx.TensorProto.INT8, onnx.TensorProto.UINT8) for tensor in tensors)
+    return any(tensor.data_type in _SMALL_INTEGERS for tensor in tensors)
 
 
 def _difference(case, after, rules):
@@ -128,9 +131,7 @@ def _runs(case, after, rules, tolerance):
 
 def _passes_full_check(proto):
     """onnxruntime also runs some models that the checker refuses."""
-    # The checker and onnxruntime give such a split different ranks, which shows once the checker knows a shape.
-    splits = (node for node in nodes_in(proto) if node.op_type == "SplitToSequence" and len(node.input) > 1)
-    if any(attribute.name == "keepdims" and not attribute.i for node in splits for attribute in node.attribute):
+    if has_a_disputed_rank(proto):
         return False
     try:
         onnx.checker.check_model(proto, full_check=True)
@@ -141,7 +142,7 @@ def _passes_full_check(proto):
 
 def _is_promised(arrays, rules, tolerance):
     if "fuse_attention" in rules and not all(array.size for array in arrays):
-        return False  # the one exception to law 7
+        return False  # Attention is not promised for empty inputs
     return tolerance < ROUNDING or is_finite(dict(enumerate(arrays)))
 
 
@@ -173,6 +174,12 @@ def tolerance_for(case, rules):
     if "float16" in text or b"to\x18\n" in case.plain.SerializeToString() or options.get("precision") == "fp16":
         return HALF
     # Another version of an op has another kernel, and so has a decomposition.
-    if not all(rule.exact for rule in rules.values()) or options.keys() & {"opset", "avoid", "precision"}:
+    if not all(rule.exact for rule in rules.values()) or options.keys() & {
+        "opset",
+        "avoid",
+        "precision",
+        "target",
+        *PROCESSING,
+    }:
         return ROUNDING
     return tolerance_for_exact_rules(text)

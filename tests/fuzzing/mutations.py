@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from fuzzing.drawing import random_options
 from fuzzing.editing import IN_BFLOAT16, WITH_TUPLES, copied, in_bfloat16, names, set_options
-from fuzzing.networks import random_network
+from fuzzing.networks import random_network, random_text_network
 from fuzzing.reference import first_run
 from fuzzing.seeds import FIRST_OPEN_SEED, pick, pool
 
@@ -229,6 +229,8 @@ def _mutated(proto, mutations, count, rng):
 
 def random_graph(seed):
     rng = Dice(seed)
+    if is_network(seed) and rng.random() < 0.25:  # a mutation might let padding through, or hide the logits
+        return random_text_network(rng)
     if is_network(seed):
         return _mutated(random_network(rng), FOR_NETWORKS, rng.randrange(2), rng)
     proto = copied(pick(pool(is_frozen=rng.is_frozen, is_large=seed % 100 == 99), rng))  # large ones are slow

@@ -9,9 +9,9 @@ import onnx
 from onnx import TensorProto, defs, helper, inliner, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
-from fuzzing.budgets import errors_of, has_budgets
+from fuzzing.budgets import INTEGERS, errors_of, has_budgets
 from fuzzing.editing import graphs_in, names, nodes_in, with_outputs
-from fuzzing.excuses import had_a_wrong_size
+from fuzzing.excuses import had_a_wrong_size, has_a_disputed_rank
 from fuzzing.reference import run_all
 from graphlathe import GraphlatheError
 from graphs import session
@@ -49,8 +49,8 @@ def _explains(pattern):
 
 def _unvalidated(case, *without):
     level = abs(case.options.get("level", 2))
-    is_int8 = case.options.get("precision") == "int8"
-    without = (*without, "rename", "kernels", *(_FOR_PRECISION if is_int8 else _FOR_VALIDATION))
+    is_integer = case.options.get("precision") in INTEGERS
+    without = (*without, "rename", "kernels", *(_FOR_PRECISION if is_integer else _FOR_VALIDATION))
     return case.optimized(without, validation="off", level=level)[0]
 
 
@@ -161,8 +161,15 @@ def _lacks_dynamic_quantization(case):
     return not defs.has("DynamicQuantizeLinear", _opset(case))
 
 
+@_explains(r"int4 needs the DequantizeLinear of opset 21")
+def _lacks_blocks(case):
+    return _opset(case) < 21 and case.options.get("target") not in ("cuda", "onnxruntime", "webgpu")
+
+
 @_explains(r"cannot cut at '(.*)': its (?:rank|dtype) is neither")
 def _has_no_known_rank(case, name):
+    if has_a_disputed_rank(case.source):
+        return True
     graph = onnx.shape_inference.infer_shapes(case.source).graph
     return not any(info.name == name and info.type.tensor_type.HasField("shape") for info in graph.value_info)
 
@@ -186,7 +193,7 @@ def _may_change(case, node):
     return node.op_type not in case.options.get("keep_precision", ())
 
 
-@_explains(r"int8 would convert nothing")
+@_explains(r"int[48] would convert nothing")
 def _has_no_layer(case):
     graph = _unvalidated(case, "avoid").graph
     tensors = (tensor for tensor in graph.initializer if all(tensor.name != info.name for info in graph.input))
@@ -208,7 +215,7 @@ def _has_no_layer(case):
             return len(weights.get(node.input[0], ())) == 2 and not attributes.get("axis")
         is_product = node.op_type in ("MatMul", "Gemm") and len(weights.get(node.input[1], ())) == 2
         is_conv = node.op_type == "Conv" and node.input[1] in weights and len(node.input) == 2 and len(case.samples) > 1
-        return (is_product and not attributes.get("transA")) or is_conv
+        return (is_product and not attributes.get("transA")) or (is_conv and case.options["precision"] == "int8")
 
     return not any(is_layer(node) and _may_change(case, node) for node in graph.node) or _leaves_range(case, 0, np.inf)
 
@@ -243,8 +250,8 @@ def _is_near_a_budget(case, after):
     return any(error > budget / 4 for *_, error, budget in errors)
 
 
-@_explains(r"no layer can be in int8 within")
-def _is_too_coarse_in_int8(case):
+@_explains(r"no layer can be in (?:int8|4 or 8 bits) within")
+def _is_too_coarse_in_integers(case):
     """Rounding moves the places of NaN and infinity, which is within no budget."""
     if _leaves_range(case, 0, np.inf) or _overflows_an_output(case):
         return True
@@ -273,7 +280,7 @@ def _cannot_be_verified(case):
     """An output overflows its new type, or the request needs a verdict and no run can give one."""
     if _overflows_an_output(case):
         return True
-    if case.options["validation"] != "require" and case.options.get("precision") != "int8":
+    if case.options["validation"] != "require" and case.options.get("precision") not in INTEGERS:
         return False
     try:
         session(case.source)

@@ -28,6 +28,10 @@ def conflicts(asked: Mapping[str, Any]) -> Iterator[str]:
             yield f"{name} is for validation, so it cannot have validation=off"
     if "state" in asked and asked.get("format") == "text" and "effects" not in asked:
         yield "ONNX text cannot hold the name of a lifted output, so state needs another format or effects=lower"
+    if "state" in asked and "effects" not in asked and asked.get("target", "onnxruntime") != "onnxruntime":
+        yield f"target={asked['target']} has no side effects, so state needs effects=lower"
+    if precision == "int4" and asked.get("format") == "text":
+        yield "ONNX text cannot hold numbers of 4 bits, so precision=int4 needs another format"
     if "runs" in asked and "test_shapes" in asked:
         yield "test_shapes makes one run of each set of shapes, so it cannot have runs"
     for metric in asked.get("metric", ()):
