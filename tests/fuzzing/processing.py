@@ -47,13 +47,14 @@ def _prepare(graph, info, options):
 
 def _finish(graph, info, options):
     chain, rank = _Chain(graph, f"{info.name}~raw"), len(info.type.tensor_type.shape.dim)
-    if mask := options.get("unpad"):
+    is_cut = options.get("last_token") and info.name == "logits"
+    if (mask := options.get("unpad")) and not is_cut:  # a position that is read keeps its value
         (rows := _Chain(graph, mask)).add("Unsqueeze", [2])
         rows.nodes[0].output[0] = f"{info.name}~real"
         graph.node.extend(rows.nodes)
         zero = np.zeros((), helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type))
         chain.add("Where", zero, before=rows.nodes[0].output)
-    if options.get("last_token") and info.name == "logits":
+    if is_cut:
         chain.add("Gather", [-1], axis=1)
     for step in options.get("postprocess", {}).get(info.name, ()):
         match step:

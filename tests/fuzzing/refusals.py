@@ -1,8 +1,10 @@
 """Whether the model bears out a refusal. The message only says where to look."""
 
 import functools
+import json
 import math
 import re
+from importlib import resources
 
 import numpy as np
 import onnx
@@ -10,7 +12,7 @@ from onnx import TensorProto, defs, helper, inliner, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from fuzzing.budgets import INTEGERS, errors_of, has_budgets
-from fuzzing.editing import graphs_in, names, nodes_in, with_outputs
+from fuzzing.editing import as_text, graphs_in, names, nodes_in, with_outputs
 from fuzzing.excuses import had_a_wrong_size, has_a_disputed_rank
 from fuzzing.reference import run_all
 from graphlathe import GraphlatheError
@@ -19,7 +21,7 @@ from graphs import session
 _CHECKS = {}
 _FOR_VALIDATION = ("max_error", "metric", "rtol", "atol", "runs", "seed", "test_shapes")
 _FOR_PRECISION = ("precision", "activations", "keep_precision", *_FOR_VALIDATION)
-_SMALLEST_LAYER = 1024
+_SMALLEST_LAYER, _SMALLEST_BLOCK = 1024, 16
 _NEW_MEANINGS = {
     "Dropout": [12],
     "GroupNormalization": [21],
@@ -80,11 +82,33 @@ def _has_no_decomposition(case, listed):
     def is_stuck(op):
         # A rule may have taken the op's place before it was avoided, or another op's decomposition may make it.
         nodes = _typed_nodes(plain, op) or _typed_nodes(case.source, op)
-        is_easy = op in _SPELLED.split() and len(avoided) == 1 and plain.opset_import[0].version >= 13
-        is_plain = all(types[0] == TensorProto.FLOAT and has_ranks for _, types, has_ranks in nodes)
-        return op in avoided and bool(nodes) and not (is_easy and is_plain)
+        return op in avoided and bool(nodes) and not (len(avoided) == 1 and _is_easy(plain, nodes))
 
     return all(map(is_stuck, _named_ops(listed)))
+
+
+def _is_easy(proto, nodes):
+    return proto.opset_import[0].version >= 13 and all(
+        node.op_type in _SPELLED.split() and types[0] == TensorProto.FLOAT and has_ranks
+        for node, types, has_ranks in nodes
+    )
+
+
+@_explains(r"does not take it; (.*)")
+def _is_not_for_the_target(case, causes):
+    """The target must not have brought the op in by itself. Where it is said to lack the op, its list must."""
+    plain, target = _unvalidated(case, "target", "avoid"), case.options["target"]
+    listed = json.loads(resources.files(f"graphlathe.targets.{target}").joinpath("ops.json").read_bytes())["ops"]
+
+    def is_stuck(op, reason):
+        if "uint8" in reason:  # which a decomposition hands on to other ops
+            return "uint8" in as_text(onnx.shape_inference.infer_shapes(plain))
+        nodes = _typed_nodes(plain, op) or _typed_nodes(case.source, op)
+        is_misjudged = "has no such op" in reason and op in listed
+        return bool(nodes) and not is_misjudged and ("avoid" in case.options or not _is_easy(plain, nodes))
+
+    named = re.findall(r"(\w+) node '(?=.*?': ([^;]*))", causes)
+    return bool(named) and all(is_stuck(*pair) for pair in named)
 
 
 @_explains(r"Identity cannot be avoided: an output repeats")
@@ -209,11 +233,15 @@ def _has_no_layer(case):
     for name in {name for node in others for name in node.input} | {info.name for info in graph.output}:
         weights.pop(name, None)  # it would be stored twice
 
+    def is_matrix(name, summed_axis):
+        dims = weights.get(name, ())
+        return len(dims) == 2 and (case.options["precision"] == "int8" or dims[summed_axis] >= _SMALLEST_BLOCK)
+
     def is_layer(node):
         attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         if node.op_type == "Gather":
-            return len(weights.get(node.input[0], ())) == 2 and not attributes.get("axis")
-        is_product = node.op_type in ("MatMul", "Gemm") and len(weights.get(node.input[1], ())) == 2
+            return is_matrix(node.input[0], 1) and not attributes.get("axis")
+        is_product = node.op_type in ("MatMul", "Gemm") and is_matrix(node.input[1], attributes.get("transB", 0))
         is_conv = node.op_type == "Conv" and node.input[1] in weights and len(node.input) == 2 and len(case.samples) > 1
         return (is_product and not attributes.get("transA")) or (is_conv and case.options["precision"] == "int8")
 
