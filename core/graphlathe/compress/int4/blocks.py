@@ -50,6 +50,10 @@ class Blocks:
     def block(self) -> int:
         return self.format.block or self.levels.shape[0]
 
+    def part(self, columns: slice, scratch: Scratch) -> "Blocks":
+        tensors = (Tensor.of(tensor.array()[:, columns], scratch) for tensor in (self.levels, self.scales, self.zeros))
+        return Blocks(self.format, next(tensors), next(tensors), next(tensors), self.smoothing)
+
     def restored(self, columns: Array | slice = slice(None)) -> Array:
         matrix = self.levels.array()[:, columns].astype(np.float32)
         scales, zeros = (tensor.array()[:, columns].astype(np.float32) for tensor in (self.scales, self.zeros))

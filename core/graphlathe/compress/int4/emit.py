@@ -1,6 +1,6 @@
 """Writing rounded weights into the graph, for onnxruntime's own ops or for standard ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -26,7 +26,8 @@ _INT8_ACTIVATIONS = 4
 
 @dataclass(frozen=True)
 class Encoding:
-    blocks: Blocks
+    parts: Sequence[Blocks]
+    """The matrix, or its first columns and then the rest. All have the same smoothing."""
     rounds_activations: bool
     is_table: bool
     """Whether any layer looks entries up in the weight."""
@@ -65,27 +66,20 @@ def _quantize(graph: Graph, context: Context, recipe: BlockQuantization) -> None
 
 
 def _product(node: Node, encoding: Encoding, build: Builder, *, is_fused: bool) -> Value:
-    blocks, x, dtype = encoding.blocks, node.inputs[0], node.output.dtype
-    if blocks.smoothing is not None:
-        scaling = Affine(x, blocks.smoothing.astype(np.float64), np.zeros(()))
+    smoothing, x = encoding.parts[0].smoothing, node.inputs[0]
+    dtype = node.output.dtype
+    if smoothing is not None:
+        scaling = Affine(x, smoothing.astype(np.float64), np.zeros(()))
         free = x.made_for_one_by(*NORMALIZATION) and absorbed(scaling, build)
-        x = free or build.op("Mul", x, blocks.smoothing.astype(dtypes.to_numpy(dtype)))
-    if is_fused:
-        (channels, columns), (levels, scales, zeros) = blocks.levels.shape, _operands(blocks, "packed", dtype, build)
-        result = build.op(
-            "com.microsoft::MatMulNBits",
-            x,
-            levels,
-            scales,
-            zeros,
-            K=channels,
-            N=columns,
-            bits=blocks.format.bits,
-            block_size=blocks.block,
-            accuracy_level=_INT8_ACTIVATIONS if encoding.rounds_activations else None,
-        )
-    else:
-        result = build.op("MatMul", x, _standard_weight(encoding, dtype, build))
+        x = free or build.op("Mul", x, smoothing.astype(dtypes.to_numpy(dtype)))
+    result, *rest = (
+        _packed_product(x, blocks, encoding, dtype, build)
+        if is_fused
+        else build.op("MatMul", x, _standard_weight(blocks, encoding, dtype, build))
+        for blocks in encoding.parts
+    )
+    if rest:
+        result = build.op("Concat", result, *rest, axis=-1)
     if node.op == "Gemm" and node.attr("alpha") != 1:
         result = build.op("Mul", result, node.attr("alpha"))
     if bias := node.input(2):
@@ -93,22 +87,35 @@ def _product(node: Node, encoding: Encoding, build: Builder, *, is_fused: bool) 
     return result
 
 
-def _standard_weight(encoding: Encoding, dtype: int, build: Builder) -> Value:
+def _packed_product(x: Value, blocks: Blocks, encoding: Encoding, dtype: int, build: Builder) -> Value:
+    return build.op(
+        "com.microsoft::MatMulNBits",
+        x,
+        *_operands(blocks, "packed", dtype, build),
+        K=blocks.levels.shape[0],
+        N=blocks.levels.shape[1],
+        bits=blocks.format.bits,
+        block_size=blocks.block,
+        accuracy_level=_INT8_ACTIVATIONS if encoding.rounds_activations else None,
+    )
+
+
+def _standard_weight(blocks: Blocks, encoding: Encoding, dtype: int, build: Builder) -> Value:
     """onnxruntime fuses DequantizeLinear and MatMul into a MatMulNBits that rounds its input, unless a Transpose is
     between them."""
     # That fusion fails on operands from an outer graph. Folding a Transpose gives a body copies of its own, unless
     # they are so small that we fold it first.
     is_in_body = build.graph is not build.context.model.graph
-    if not encoding.rounds_activations or (is_in_body and encoding.blocks.scales.size < build.fold_limit):
-        weight = _dequantized(encoding.blocks, _operands(encoding.blocks, "entries", dtype, build), 1, build)
+    if not encoding.rounds_activations or (is_in_body and blocks.scales.size < build.fold_limit):
+        weight = _dequantized(blocks, _operands(blocks, "entries", dtype, build), 1, build)
         return build.op("Transpose", weight, perm=[1, 0])
     is_flipped = encoding.is_table or is_in_body
-    operands = _operands(encoding.blocks, "entries" if is_flipped else "channels", dtype, build)
+    operands = _operands(blocks, "entries" if is_flipped else "channels", dtype, build)
     if is_flipped:
         operands = [
             each and (build.op("Transpose", each, perm=[1, 0]) if each.rank == 2 else each) for each in operands
         ]
-    return _dequantized(encoding.blocks, operands, 0, build)
+    return _dequantized(blocks, operands, 0, build)
 
 
 def _dequantized(blocks: Blocks, operands: list[Value], axis: int, build: Builder) -> Value:
@@ -119,7 +126,27 @@ def _dequantized(blocks: Blocks, operands: list[Value], axis: int, build: Builde
 
 
 def _lookup(node: Node, encoding: Encoding, build: Builder, *, is_fused: bool) -> Value:
-    blocks, indices, dtype = encoding.blocks, node.inputs[1], node.output.dtype
+    (first, *others), indices, dtype = encoding.parts, node.inputs[1], node.output.dtype
+    if others:
+        [second], count = others, first.levels.shape[1]
+        # A negative index counts from the end of the whole table.
+        wrapped = build.op("Add", indices, count + second.levels.shape[1])
+        indices = build.op("Where", build.op("Less", indices, 0), wrapped, indices)
+        is_first = build.op("Less", indices, count)
+        places = (
+            build.op("Where", is_first, indices, 0),
+            build.op("Where", is_first, 0, build.op("Sub", indices, count)),
+        )
+        both = (_rows(*pair, dtype, build, is_fused=is_fused) for pair in zip(encoding.parts, places, strict=True))
+        rows = build.op("Where", build.op("Unsqueeze", is_first, axes=[-1]), *both)
+    else:
+        rows = _rows(first, indices, dtype, build, is_fused=is_fused)
+    factors = [each for each in (first.smoothing, encoding.gain) if each is not None]
+    gain = np.prod(factors, 0).astype(dtypes.to_numpy(dtype))
+    return rows if np.all(gain == 1) else build.op("Mul", rows, gain)
+
+
+def _rows(blocks: Blocks, indices: Value, dtype: int, build: Builder, *, is_fused: bool) -> Value:
     channels, entries = blocks.levels.shape
     levels, scales, zeros = _operands(blocks, "packed" if is_fused else "entries", dtype, build)
     if is_fused:
@@ -127,16 +154,11 @@ def _lookup(node: Node, encoding: Encoding, build: Builder, *, is_fused: bool) -
         rows = build.op(
             "com.microsoft::GatherBlockQuantized", table, indices, scales, zeros, bits=bits, block_size=blocks.block
         )
-        rows = build.op("Slice", rows, starts=[0], ends=[channels], axes=[-1]) if channels % blocks.block else rows
-    else:
-        rows, scales = (build.op("Gather", table, indices) for table in (levels, scales))
-        if blocks.format.block:
-            rows = _dequantized(blocks, [rows, scales], -1, build)
-        else:
-            rows = build.op("Mul", build.op("Cast", rows, to=dtype), scales)
-    factors = [each for each in (blocks.smoothing, encoding.gain) if each is not None]
-    gain = np.prod(factors, 0).astype(dtypes.to_numpy(dtype))
-    return rows if np.all(gain == 1) else build.op("Mul", rows, gain)
+        return build.op("Slice", rows, starts=[0], ends=[channels], axes=[-1]) if channels % blocks.block else rows
+    rows, scales = (build.op("Gather", table, indices) for table in (levels, scales))
+    if blocks.format.block:
+        return _dequantized(blocks, [rows, scales], -1, build)
+    return build.op("Mul", build.op("Cast", rows, to=dtype), scales)
 
 
 def _operands(blocks: Blocks, layout: str, dtype: int, build: Builder) -> list[Value]:

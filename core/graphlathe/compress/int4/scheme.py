@@ -9,16 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlathe.compress.forecast import Choice, Forecasting
-from graphlathe.compress.int4.blocks import Format, in_blocks
+from graphlathe.compress.int4.blocks import Blocks, Format, in_blocks
 from graphlathe.compress.int4.data import data_for, expected_work
 from graphlathe.compress.int4.emit import BlockQuantization, Encoding
 from graphlathe.compress.int4.route import route_through
 from graphlathe.compress.int4.schedule import Schedule, refuse_if_too_slow
 from graphlathe.compress.int4.sweeps import Rounded, Survey, Sweep, power_of
+from graphlathe.compress.int4.vocabulary import splits_of
 from graphlathe.compress.int4.weights import Weight, layers_of, weights_of
 from graphlathe.compress.scheme import Levels, Workbench, nothing_converted, over_budget
 from graphlathe.contract import Loss
 from graphlathe.errors import CannotConvert
+from graphlathe.ir import Array, Scratch
 from graphlathe.limits import Limits
 from graphlathe.matching.selection import chosen_nodes
 from graphlathe.report import KeptNode, LayerError, Precision
@@ -28,6 +30,8 @@ from graphlathe.validation.validator import Validator
 _BLOCK = 32
 _FLOAT_ACTIVATIONS_COST = 1.5
 """In bytes for each weight. They take none, but are several times as slow."""
+_SPLIT_COST = 16_384
+"""In bytes. A table in two parts needs a dozen more ops."""
 _SWEEP_GAIN = 0.75
 """The share of the surveyed error that is usually left after the sweep."""
 _MOST_SWEEPS, _LARGEST_DRIFT = 3, 1.8
@@ -37,9 +41,12 @@ _MOST_SWEEPS, _LARGEST_DRIFT = 3, 1.8
 class _Form(NamedTuple):
     bits: int
     rounds_activations: bool
+    fine_entries: int = 0
+    """So many of the first columns have 8 bits instead."""
 
     def __str__(self) -> str:
-        return f"int{self.bits}" + ", float activations" * (not self.rounds_activations)
+        fine = f", the first {self.fine_entries} entries in int8" * bool(self.fine_entries)
+        return f"int{self.bits}{fine}" + ", float activations" * (not self.rounds_activations)
 
 
 @dataclass
@@ -57,10 +64,23 @@ class _Stored:
 
     def choices(self) -> Iterator[Choice]:
         matrix, formats = self.weight.matrix, {each.bits: each for each in self.formats}
+        channels, columns = matrix.shape
         for form, harm in self.harms.items():
             slowness = 0 if form.rounds_activations else _FLOAT_ACTIVATIONS_COST * matrix.tensor.size
-            yield Choice(formats[form.bits].bytes_for(*matrix.shape) + slowness, harm)
+            size = formats[form.bits].bytes_for(channels, columns - form.fine_entries)
+            size += formats[8].bytes_for(channels, form.fine_entries) + _SPLIT_COST * bool(form.fine_entries)
+            yield Choice(size + slowness, harm)
         yield Choice(matrix.tensor.nbytes * (1 + len(self.weight.gains)), 0)
+
+    def allow_splits(self, uses: Array) -> None:
+        coarse, fine = (self.harms.get(_Form(bits, True)) for bits in (4, 8))
+        if coarse and fine is not None and len(uses) == self.weight.matrix.shape[1]:
+            self.harms |= {_Form(4, True, n): fine + (coarse - fine) * share for n, share in splits_of(uses).items()}
+
+    def parts(self, form: _Form, scratch: Scratch) -> list[Blocks]:
+        if not (count := form.fine_entries):
+            return [self.rounded[form.bits]]
+        return [self.rounded[8].part(slice(count), scratch), self.rounded[4].part(slice(count, None), scratch)]
 
 
 class Int4(Forecasting):
@@ -117,7 +137,7 @@ class Int4(Forecasting):
 
     def _survey(self) -> None:
         route, sites = self.route, self.route.sites
-        shares = []
+        shares, uses = [], dict[int, Array]()
         if sites and self.budgets:
             survey = Resident(Survey, *route.model, sites, list(self.budgets), self.bench.context.scratch.folder)
             survey.call(Survey.start, route.seen[: -(-len(route.seen) // 3)], self.data.probe, self.budgets)
@@ -128,10 +148,14 @@ class Int4(Forecasting):
                 finding = survey.call(Survey.step, index)
                 self.stored[site.weight].rounded = finding.rounded or self.stored[site.weight].rounded
                 shares.append(finding.shares)
+                uses |= {} if finding.uses is None else {site.weight: finding.uses}
             for site, found, harm in zip(sites, shares, survey.call(Survey.results), strict=True):
                 harms = self.stored[site.weight].harms
                 for form, share in found.items():
                     harms[_Form(*form)] = harms.get(_Form(*form), 0) + harm * (share if math.isfinite(share) else 1)
+            for table, counts in uses.items():  # a head that is not tied scores the same tokens
+                for index in {table, sites[-1].weight}:
+                    self.stored[index].allow_splits(counts)
         typical = float(np.median([max(each.harms.values()) for each in self.stored if each.harms] or [1]))
         for each in (each for each in self.stored if not each.harms):  # as in a loop, where no value can be watched
             matrix, scratch = each.weight.matrix.read(), self.bench.context.scratch
@@ -141,7 +165,9 @@ class Int4(Forecasting):
     def _sweep(self, levels: Levels) -> None:
         sites, forms = self.route.sites, self._forms(levels)
         sweep = Resident(Sweep, *self.route.model, sites, [], self.bench.context.scratch.folder)
-        sweep.call(Sweep.start, self.route.seen, {index: form.bits for index, form in forms.items()})
+        sweep.call(
+            Sweep.start, self.route.seen, {i: 8 if form.fine_entries else form.bits for i, form in forms.items()}
+        )
         for index, site in enumerate(sites):
             self.schedule.tell("sweep", index / len(sites), f"quantize layer {index + 1} of {len(sites)}")
             if rounded := sweep.call(Sweep.step, index):
@@ -166,10 +192,10 @@ class Int4(Forecasting):
                 self._swept = [harm] * _MOST_SWEEPS
         forms, encodings = self._forms(levels), {}
         for index, form in forms.items():
-            weight, blocks = self.stored[index].weight, self.stored[index].rounded[form.bits]
+            weight, parts = self.stored[index].weight, self.stored[index].parts(form, self.bench.context.scratch)
             is_table = any(layer.is_lookup for layer in weight.layers.values())
             for place, layer in weight.layers.items():
-                encodings[place] = Encoding(blocks, form.rounds_activations, is_table, weight.gains.get(layer.matrix))
+                encodings[place] = Encoding(parts, form.rounds_activations, is_table, weight.gains.get(layer.matrix))
         loss = Loss(self._summary(forms), needs_budgets=True, held_out=self.data.held_out)
         return self._recipes.setdefault(key, BlockQuantization(encodings, self.is_fused, loss, self.data.note))
 

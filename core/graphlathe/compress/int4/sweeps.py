@@ -13,6 +13,7 @@ import numpy as np
 from onnx import ModelProto
 
 from graphlathe.compress.int4.blocks import Blocks, Format, as_the_kernel_rounds, in_blocks, smoothing_for
+from graphlathe.compress.int4.vocabulary import uses_in
 from graphlathe.compress.int4.weights import Matrix
 from graphlathe.compress.streams import Piece, Stream, Walk
 from graphlathe.ir import Array, Scratch
@@ -64,6 +65,8 @@ class Finding:
     """None if another site decides how the weight is rounded."""
     shares: dict[tuple[int, bool], float]
     """By bits and by whether activations are rounded too: the squared error, beside that which was probed."""
+    uses: Array | None
+    """For a lookup: how often it took each entry."""
 
 
 class _Pass:
@@ -127,13 +130,14 @@ class Survey(_Pass):
         matrix = site.matrix.read()
         rounded = self.round(site, matrix, self.seen)
         fork, shares = self._fork(site, matrix, rounded)
+        uses = uses_in([s[site.x] for s in (*self.seen, self.probe)], matrix.shape[1]) if site.is_lookup else None
         if index + 1 < len(self.sites):
             _compute(site, matrix, [*self.seen, self.probe, *self.forks.values()])
             self.forks[index] = fork
             self.walk.release(site.reads, [*self.seen, self.probe, *self.forks.values()])
         else:
             self._finish(site, matrix, fork)
-        return Finding(rounded if self.decides(site) else None, shares)
+        return Finding(rounded if self.decides(site) else None, shares, uses)
 
     def _advance_forks(self, piece: Piece) -> None:
         for index, fork in list(self.forks.items()):
