@@ -182,9 +182,83 @@ def test_one_sample_stays_whole_if_the_original_needs_all_its_rows(code):
 )
 def test_a_kept_function_of_unknown_types_is_refused_where_it_needs_a_constant(call, opset):
     proto = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 18, "local" : 1]>
-        g (float[N,8] x) => (float[?,?] y)
-        <int64[1] a = {{1}}, int64[1] b = {{7}}, int64[1] c = {{2}}, int64[1] d = {{-2}}>
-        {{ y = local.F(x, a, b, c, d) }}
+        g (float[N,8] x) => (float[?,?] y, float[?,?] m)
+        <int64[1] a = {{1}}, int64[1] b = {{7}}, int64[1] c = {{2}}, int64[1] d = {{-2}}, int32[1] n = {{1}}>
+        {{ y = local.F(x, a, b, c, d)  m = local.F(x, n, n, n, n) }}
         <domain: "local", opset_import: ["" : 18]> F (v, one, last, two, back) => (r) {{ r = {call} }}""")
     with pytest.raises(graphlathe.InvalidOption, match=r"out of reach for Slice.*inline the function"):
         optimize(proto, opset=opset, functions="keep")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = Conv(x, k)  r = Reshape(c, rows)  t = Concat<axis = 0>(s, r)",
+        "r = Reshape(x, rows)  t = MatMul(r, w)",
+        "r = Reshape(x, rows)  m = MatMul(r, w)  t = Concat<axis = 0>(s, m)",
+    ],
+)
+def test_int8_can_watch_the_value_that_a_state_is_given(body):
+    proto = parse(
+        f"(float[N,4,8,8] x, float[P,32] s) => (float[?,32] s2) {{ {body}  s2 = Identity(t) }}",
+        k=RANDOM.standard_normal((32, 4, 3, 3), np.float32),
+        w=RANDOM.standard_normal((32, 32), np.float32),
+        rows=[-1, 32],
+    )
+    samples = [{"x": RANDOM.standard_normal((2, 4, 8, 8)), "s": np.zeros((1, 32))} for _ in range(4)]
+    _, report = optimize(
+        proto, state="s=s2", precision="int8", activations="static", samples=samples, validation="auto"
+    )
+    assert (report.validation.status, report.precision.converted) == ("passed", 1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("float", "double"), ("int32", "int64"), ("float16", "float"), ("float", "float16")]
+)
+def test_an_input_that_is_also_an_output_keeps_its_name_in_a_new_type(old, new):
+    after, _ = optimize(parse(f"({old}[N] x) => ({old}[N] x, {old}[N] y) {{ y = Abs(x) }}"), io_types={"x": new})
+    assert [after.graph.input[0], "y"] == [after.graph.output[0], after.graph.output[1].name]
+
+
+@pytest.mark.parametrize("avoided", ["ReduceMean", "Sqrt"])
+def test_a_refusal_names_no_op_that_only_the_targets_fusions_made(avoided):
+    proto = model("x * Reciprocal(Sqrt(ReduceMean(x * x, [1, 2]) + 0.001))", x="float[N,3,3]")
+    with pytest.raises(graphlathe.CannotConvert, match=f"no way to avoid {avoided} node"):
+        optimize(proto, target="onnxruntime", avoid=[avoided, "Pow"])
+
+
+@pytest.mark.parametrize("reduction", ["add", "mul"])
+@pytest.mark.parametrize("code", ["ScatterND(h, [[0], [0]], h, {})", "ScatterElements(h, [[0, 1, 0]] * 2, h, {})"])
+def test_fp16_keeps_a_scatter_that_combines_values_in_float32(code, reduction):
+    proto = model("h = Tanh(x @ rand(3, 3)); " + code.format(f"reduction={reduction!r}"), x="float[2,3]")
+    after, report = optimize(proto, precision="fp16")
+    assert ["as it scatters" in entry.reason for entry in report.precision.kept] == [True]
+    assert session(after).run(None, {"x": np.ones((2, 3), np.float32)})[0].shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "node"),
+    [("bfloat16", "Where(c, a, a)"), ("bfloat16", "LeakyRelu(a)"), ("int8", "Add(a, a)"), ("int32", "Relu(a)")],
+)
+def test_a_kept_function_is_converted_for_the_types_that_its_calls_give(dtype, node):
+    header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+    proto = parse(
+        f"""({dtype}[N] x, bool[N] flags) => ({dtype}[N] y) {{ y = local.Outer(x, flags) }}
+        {header} Inner (a, c) => (b) {{ b = {node} }}
+        {header} Outer (a, c) => (b) {{ b = local.Inner(a, c) }}"""
+    )
+    after, _ = optimize(proto, opset=13, functions="keep")
+    onnx.checker.check_model(after, full_check=True)
+    assert len(after.functions) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"state": "s=s2", "target": "tensorrt"}, "state needs effects=lower"),
+        ({"precision": "int4", "format": "text", "validation": "auto"}, "int4 needs another format"),
+    ],
+)
+def test_a_result_that_could_not_be_used_is_refused_at_once(options, message):
+    with pytest.raises(graphlathe.InvalidOption, match=message):
+        optimize(CELL, **options)

@@ -101,7 +101,7 @@ def _error(case, name, measure, wanted, gotten):
         return max(float(MEASURES[measure](*part)) for part in parts)
 
 
-def _as_deployed(proto):
+def as_deployed(proto):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     return onnxruntime.InferenceSession(proto.SerializeToString(), options)
@@ -110,7 +110,7 @@ def _as_deployed(proto):
 def errors_of(case, after, samples):
     """For each output that is judged: its name, its measure, its error on the samples and its budget."""
     options, original = case.options, session(case.reference)
-    result = (_as_deployed if options.get("precision") in INTEGERS else session)(after)
+    result = (as_deployed if options.get("precision") in INTEGERS else session)(after)
 
     def by_result(feed):
         values = dict(zip((o.name for o in after.graph.output), run(result, case.feed_of(after, feed), 0), strict=True))

@@ -72,7 +72,7 @@ class Case:
         if b"Dropout" in proto.SerializeToString():  # it may have become random
             np.testing.assert_equal(runs, results_of(self.reference, feeds))
         self.samples = [feed for feed, _ in runs if is_finite(feed)] if options["validation"] != "off" else []
-        self.runs = [run for run in runs if not self.misfits(run[0])]
+        self.runs = [run for run in runs if not self.misfits(run[0]) and not self._is_undefined(*run)]
         if proto.doc_string == WITH_TUPLES:
             self.source, self.options = through_tuples(proto), options | {"effects": "lower"}
 
@@ -86,6 +86,10 @@ class Case:
             for name, dims in inputs
             for dim, size in zip(dims, feed[name].shape, strict=True)
         )
+
+    def _is_undefined(self, feed, results):
+        """A NaN or an infinity that is cast to integers gives any number, and another one from another type."""
+        return not is_finite(feed) and bool(self.misfits(self.named(results)))
 
     def _rounded(self, feed):
         """Floats that both models can take, so that both get the same."""

@@ -37,6 +37,12 @@ def infinities_met(want, got):
     return (np.isnan(want) & np.isinf(got)) | (np.isinf(want) & np.isnan(got))
 
 
+def is_a_finer_sigmoid(case, want, got):
+    """onnxruntime's Sigmoid is only right to 10⁻⁷, and gives 0 below that. Its decomposition does not."""
+    is_spelled_out = "Sigmoid" in case.options.get("avoid", ()) and want.shape == got.shape and want.dtype.kind == "f"
+    return is_spelled_out and bool((distance(want, got) <= 2e-7).all())
+
+
 def equal_by_the_reference(before, after, feed, given):
     """onnxruntime skips float16 roundings unless an op such as Identity stands between. ONNX's evaluator skips none."""
     try:

@@ -20,6 +20,7 @@ from fuzzing.excuses import (
     had_a_wrong_size,
     has_a_disputed_rank,
     infinities_met,
+    is_a_finer_sigmoid,
     tolerance_for_exact_rules,
 )
 from fuzzing.noise import BFLOAT16_NOISE, FLOAT_NOISE, HALF_NOISE, distance, shaker
@@ -116,6 +117,7 @@ def _difference(case, after, rules):
                 continue
             dtype = case.new_types.get(name, want.dtype)
             is_right = _agrees(want, got, dtype, tolerance, lambda spreads=spreads, at=position: spreads()[at])
+            is_right = is_right or is_a_finer_sigmoid(case, want, got)
             is_right = is_right or (tolerance == HALF and equal_by_the_reference(case.reference, after, feed, given))
             if not (is_right or (tolerance >= ROUNDING and breaks_an_assumption(after, rules.keys(), given))):
                 return f"output {position} differs in run {index}"

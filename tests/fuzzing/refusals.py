@@ -8,11 +8,11 @@ from importlib import resources
 
 import numpy as np
 import onnx
-from onnx import TensorProto, defs, helper, inliner, numpy_helper
+from onnx import TensorProto, defs, helper, inliner, numpy_helper, version_converter
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
-from fuzzing.budgets import INTEGERS, errors_of, has_budgets
-from fuzzing.editing import as_text, graphs_in, names, nodes_in, with_outputs
+from fuzzing.budgets import INTEGERS, as_deployed, errors_of, has_budgets
+from fuzzing.editing import as_text, copied, graphs_in, names, nodes_in, with_outputs
 from fuzzing.excuses import had_a_wrong_size, has_a_disputed_rank
 from fuzzing.reference import run_all
 from graphlathe import GraphlatheError
@@ -190,6 +190,46 @@ def _lacks_blocks(case):
     return _opset(case) < 21 and case.options.get("target") not in ("cuda", "onnxruntime", "webgpu")
 
 
+@_explains(r"option opset: .* takes opsets (\d+) to (\d+)")
+def _is_beyond_the_target(case, first, last):
+    return "target" in case.options and not int(first) <= case.options["opset"] <= int(last)
+
+
+@_explains(r"unpad: no layer is known to work on one row for each token")
+def _distrusts_the_names_of_dims(case):
+    return case.options.get("trust_dim_names") is False
+
+
+def _loads(proto, load=session):
+    try:
+        load(proto)
+    except Exception:
+        return False
+    return True
+
+
+@_explains(r"the result does not (?:run|load): .*ShapeInferenceError")
+def _has_a_branch_for_other_sizes(case):
+    """With the sizes that the options fix, onnxruntime refuses the original too."""
+    fixed, sizes = copied(case.source), case.options.get("dims", {})
+    for info in fixed.graph.input:
+        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+            if shape := case.options.get("input_shapes", {}).get(info.name):
+                dim.dim_value = shape[axis]
+            elif dim.dim_param in sizes:
+                dim.dim_value = sizes[dim.dim_param]
+    return not _loads(fixed)
+
+
+@_explains(r"fails in onnxruntime at its default settings")
+def _breaks_the_runtime_at_that_opset(case):
+    """onnx's own converter gives a model on which onnxruntime's optimizer fails too."""
+    opset = max(_opset(case), 21 if case.options.get("precision") == "int4" else 0)
+    return not _loads(
+        version_converter.convert_version(inliner.inline_local_functions(case.source), opset), as_deployed
+    )
+
+
 @_explains(r"cannot cut at '(.*)': its (?:rank|dtype) is neither")
 def _has_no_known_rank(case, name):
     if has_a_disputed_rank(case.source):
@@ -286,6 +326,13 @@ def _is_too_coarse_in_integers(case):
     return _is_near_a_budget(case, case.optimized(["metric"], max_error=1e9)[0])
 
 
+@_explains(r"output '(.*)' differs: it should be all zeros")
+def _has_no_scale(case, name):
+    """A relative budget allows no error there."""
+    runs = [results for feed, results in case.runs if any(feed is sample for sample in case.samples)]
+    return has_budgets(case.options) and not any(case.named(run)[name].any() for run in runs)
+
+
 def _overflows_an_output(case):
     return any(case.misfits(case.named(results)) for _, results in case.runs)
 
@@ -310,9 +357,7 @@ def _cannot_be_verified(case):
         return True
     if case.options["validation"] != "require" and case.options.get("precision") not in INTEGERS:
         return False
-    try:
-        session(case.source)
-    except Exception:
+    if not _loads(case.source):
         return True
     results = [array for feed, results in case.runs if any(feed is s for s in case.samples) for array in results]
     return not any((array == array).any() for array in results)

@@ -77,6 +77,9 @@ def lower(model: Model, watched: Collection[str] = ()) -> dict[str, str]:
     for old in (value for node in graph.nodes for value in node.outputs):
         if old.name in watched and isinstance(new := values[old], Value) and new.name != old.name:
             lowering.identity(new, old.name)
+    for state in written:  # a value that is an output takes that output's name
+        if lowering.current[state].name in watched:
+            lowering.current[state] = lowering.identity(lowering.current[state], "").output
     graph.remove(list(graph.nodes))
     graph.nodes = dict.fromkeys(lowering.nodes)
     for position, node in enumerate(graph.nodes):

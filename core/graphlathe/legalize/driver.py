@@ -1,7 +1,9 @@
 """The one driver for `opset`, `avoid` and `target`. It makes every node legal, or names those that are left."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from graphlib import TopologicalSorter
 
 from onnx import GraphProto, defs, helper
 
@@ -63,8 +65,7 @@ def legalize(graph: Graph, context: Context, opset: int, *, must_run: bool) -> N
 
     model, source = context.model, graph.opset
     remove_unused_functions(model, context.keep)
-    for function in model.functions.values():
-        context.inference.graph(function)
+    _infer_functions(context)
     refused: dict[Node, str] = {}
     changes, domains = 0, _domains_in(model)
     for outer in (graph, *model.functions.values()):
@@ -83,6 +84,22 @@ def legalize(graph: Graph, context: Context, opset: int, *, must_run: bool) -> N
     model.ir_version = max(model.ir_version, _ir_version_for({"": opset}))
 
 
+def _infer_functions(context: Context) -> None:
+    """Another opset may lack a type, so an input of a function gets the one on which all its calls agree."""
+    model, calls = context.model, defaultdict(list)
+    callers = {function: set[Graph]() for function in model.functions.values()}
+    for outer in (model.graph, *callers):
+        for node in (node for graph in outer.with_bodies() for node in graph.nodes):
+            if callee := model.callee(node):
+                calls[callee].append(node)
+                callers[callee].add(outer)
+    for function in (each for each in TopologicalSorter(callers).static_order() if each in callers):
+        for index, value in enumerate(function.inputs):
+            if len(given := {call.input(index).dtype for call in calls[function]}) == 1:
+                value.dtype = given.pop()
+        context.inference.graph(function)
+
+
 def _domains_in(model: Model) -> set[str]:
     return {node.operator.domain for graph in model.graphs() for node in graph.nodes}
 
@@ -90,12 +107,19 @@ def _domains_in(model: Model) -> set[str]:
 def take_detour(graph: Graph, context: Context) -> None:
     """The way there. The IR version stays, since the model comes back."""
     version = context.model.ir_version
-    try:
+    with blaming_the_detour():
         legalize(graph, context, max(graph.opset, FUSION_OPSET), must_run=False)
-    except CannotConvert as refusal:
-        raise FaultyRules([DETOUR.name], str(refusal)) from None
     context.model.ir_version = version
     context.count(DETOUR.name)
+
+
+@contextmanager
+def blaming_the_detour() -> Iterator[None]:
+    """The job then starts again without it. If that is refused too, the error names the user's own nodes."""
+    try:
+        yield
+    except CannotConvert as refusal:
+        raise FaultyRules([DETOUR.name], str(refusal)) from None
 
 
 def lower_ir_version(model: Model) -> None:

@@ -1,7 +1,7 @@
 """The phases that every model goes through, in their order."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from graphlathe.compress import scheme_for
@@ -145,7 +145,9 @@ def _legalize(draft: Draft) -> bool:
     converts = draft.opset != draft.model.graph.opset
     if converts or draft.context.target.is_restricted:
         step = partial(driver.legalize, opset=draft.opset, must_run=draft.plan.options.validation != "off")
-        Pass(driver.CONVERT_OPSET if converts else driver.AVOID_OPS, step)(draft.manager)
+        is_way_back = draft.model.graph.opset > max(draft.opset, draft.own_opset)
+        with driver.blaming_the_detour() if is_way_back else nullcontext():
+            Pass(driver.CONVERT_OPSET if converts else driver.AVOID_OPS, step)(draft.manager)
     return converts or draft.context.target.is_restricted
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from graphlathe.targets.backend import Backend
 
 Kind = tuple[Hashable, ...]
+_UNREDUCED_IN_HALF = {"ScatterElements": ("add", "mul"), "ScatterND": ("add", "mul", "min", "max")}
 
 
 def kind_of(node: Node) -> Kind:
@@ -140,6 +141,8 @@ class Portable(Target):
         products = node.output.users if node.op == "Transpose" else [node]
         if any(map(_is_transposed_product, products)):
             return "onnxruntime's optimizer crashes on a float16 Transpose before a MatMul with a weight"
+        if node.op in _UNREDUCED_IN_HALF and node.attr("reduction") in _UNREDUCED_IN_HALF[node.op]:
+            return "onnxruntime cannot combine float16 values as it scatters them"
         return None
 
     def to_declare_apart(self, graph: Graph) -> set[Value]:

@@ -85,12 +85,13 @@ def change_types(graph: Graph, context: Context, types: Mapping[str, tuple[int, 
             )
             old.name, old.declared = "", None
             _widen(old, new, build)
+    inputs = {value.name: value for value in graph.inputs}  # an output of the same name is that input
     for endpoint in graph.outputs:
         if endpoint.name in types:
             dtype, build.position = types[endpoint.name][1], len(graph.nodes)
             endpoint.info, source = _retyped(endpoint.info, dtype), endpoint.value
             build.release([source])
-            endpoint.set_inputs([_cast(source, dtype, build)])
+            endpoint.set_inputs([inputs.get(endpoint.name) or _cast(source, dtype, build)])
     build.sweep()
     order.sort(graph)
     context.inference.graph(graph)
