@@ -70,8 +70,8 @@ class Loss:
     """The float type whose tolerance now holds, if any does."""
     needs_budgets: bool = False
     """Whether no tolerance holds, so that only budgets can judge the result."""
-    held_out: Sequence[int] = ()
-    """The runs that calibration did not see, which must keep within the budgets by themselves too."""
+    held_out: Sequence[Sequence[int]] = ()
+    """Groups of runs that calibration did not see. Each must keep within the budgets by itself too."""
 
 
 @dataclass

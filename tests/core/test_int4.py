@@ -158,7 +158,9 @@ def test_a_tighter_budget_buys_more_bits_and_holds_on_other_text():
     for budget in (0.1, 0.0003):
         after, report = to_int4(proto, metric=[f"y:kl:{budget}"], samples=list(map(prompt, texts(24))))
         assert kl(proto, after) < budget * 1.2
-        assert "768 tokens from the samples calibrated int4" in str(report.validation.assumptions)
+        assert "768 tokens from the samples and of the model's own writing calibrated" in str(
+            report.validation.assumptions
+        )
         sizes.append(report.after.bytes)
     assert sizes == sorted(set(sizes))
 
@@ -278,3 +280,41 @@ def test_a_job_that_cannot_end_in_time_is_refused_before_any_work(tmp_path):
             dataclasses.replace(task, limits=dataclasses.replace(LOCAL_LIMITS, job_time_limit=1e-6)), stages.append
         )
     assert "optimize" not in stages
+
+
+def table_model(head):
+    """Only the table is large."""
+    table = np.random.default_rng(0).standard_normal((8192, 64), np.float32)
+    body = {"none": "y = Tanh(h)", "tied": "y = MatMul(h, tied)", "untied": "y = MatMul(h, other)"}[head]
+    weights = {"none": {}, "tied": {"tied": table.T}, "untied": {"other": table[::-1].T}}[head]
+    return parse(f"(int64[N] x) => (float[N,?] y) {{ h = Gather(table, x)  {body} }}", table=table, **weights)
+
+
+def words(rare_share, seed=0):
+    """All but a share of them are among the first 500."""
+    random = np.random.default_rng(seed)
+    draws = (random.integers(0, np.where(random.random(256) < rare_share, 8192, 500)) for _ in range(6))
+    return [{"x": ids} for ids in draws]
+
+
+@pytest.mark.parametrize("head", ["none", "tied", "untied"])
+def test_only_the_commonest_entries_of_a_table_get_8_bits(head):
+    proto, budget = table_model(head), 0.06 if head == "none" else 0.14
+    after, report = to_int4(proto, max_error=budget, samples=words(0.03))
+    assert "int4, the first 512 entries in int8" in forms(report)
+    assert error(proto, after, words(0.03, seed=1)) < budget
+    assert report.after.bytes < 400_000 * (1 + (head == "untied"))
+    ends, runner = np.array([0, 511, 512, 8191]), deployed(after)
+    assert error(proto, after, [{"x": ends}]) < 0.15
+    np.testing.assert_array_equal(runner.run(None, {"x": ends - 8192}), runner.run(None, {"x": ends}))
+
+
+@pytest.mark.parametrize("rare_share", [0, 1], ids=["the rest is never read", "all are read alike"])
+def test_a_table_stays_whole_unless_its_rest_is_read_but_seldom(rare_share):
+    assert forms(to_int4(table_model("none"), max_error=0.06, samples=words(rare_share))[1]) == ["int8"]
+
+
+def test_samples_of_a_narrow_kind_do_not_spoil_a_decoder_for_other_text():
+    proto = decoder()
+    after, _ = to_int4(proto, metric=["y:kl:0.002"], samples=[prompt(ids % 3) for ids in texts(24)])
+    assert kl(proto, after) < 0.002 * 1.2

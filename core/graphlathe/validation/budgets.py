@@ -85,8 +85,10 @@ class Gauge:
         """The tensors of a short sequence may each have a scale of their own."""
         self._parts: dict[str, list[Part]] = {}
 
-    def errors(self, gotten: Sequence[Any], budget: Budget, held_out: Sequence[int] = ()) -> list[OutputError]:
-        """For each part, the larger of its errors on all runs and on those held out."""
+    def errors(
+        self, gotten: Sequence[Any], budget: Budget, held_out: Sequence[Sequence[int]] = ()
+    ) -> list[OutputError]:
+        """For each part, the largest of its errors on all runs and on each group that was held out."""
         if budget.measure == "ignore":
             return [OutputError(output=self.name, metric="ignore", error=None, budget=None)]
         if cause := next(filter(None, map(misfit, self.wanted, gotten)), None):
@@ -98,7 +100,7 @@ class Gauge:
             is_aside = has_floats and not _is_float(pool)  # as the keys of a map are
             metric = "mismatch" if is_aside else budget.measure or ("relative" if has_floats else "mismatch")
             for part in self._parts_of(position, pool) if metric == "relative" else [Part()]:
-                error = max(_error(metric, part, pool, runs) for runs in (range(len(gotten)), held_out))
+                error = max(_error(metric, part, pool, runs) for runs in (range(len(gotten)), *held_out))
                 entry = OutputError(
                     output=self.name,
                     part=position + part.label or None,

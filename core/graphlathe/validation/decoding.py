@@ -64,16 +64,16 @@ class Decoder:
     def feed(self, ids: Array) -> Feed:
         return self.step(ids, 0) | {name: cache.empty.repeat(len(ids), 0) for name, cache in self.caches.items()}
 
-    def trials(self, texts: Sequence[Array], *, is_stepwise: bool) -> list[Trial]:
+    def trials(self, texts: Sequence[Array], first: int, *, is_stepwise: bool) -> list[Trial]:
         """A model that scores only its last token needs a step for each, so its texts go in batches of short parts."""
         if not is_stepwise:
-            return [self.trial(ids[None], _STEPS, f"text {number}") for number, ids in enumerate(texts, 1)]
+            return [self.trial(ids[None], _STEPS, f"text {number}") for number, ids in enumerate(texts, first)]
         parts = (ids[start : start + _SHORT_TEXT] for ids in texts for start in range(0, len(ids), _SHORT_TEXT))
         batches, most = list[Array](), _MOST_ROWS if self.takes_batches else 1
         for _, group in itertools.groupby(sorted(parts, key=len), len):
             rows = np.stack(list(group))
             batches += [rows[start : start + most] for start in range(0, len(rows), most)]
-        return [self.trial(ids, ids.shape[1] * 7 // 8, f"texts {number}") for number, ids in enumerate(batches, 1)]
+        return [self.trial(ids, ids.shape[1] * 7 // 8, f"texts {number}") for number, ids in enumerate(batches, first)]
 
     def trial(self, ids: Array, steps: int = _STEPS, origin: str | None = None) -> Trial:
         """A prompt, and then the last tokens of each row one by one."""

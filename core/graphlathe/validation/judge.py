@@ -16,8 +16,8 @@ class Judge:
     strict: Sequence[str]
     """The outputs that must keep within their tolerance in every element."""
     budgets: Mapping[str, Budget] = field(default_factory=dict)
-    held_out: Sequence[int] = ()
-    """The runs that calibration did not see, which must keep within the budgets by themselves too."""
+    held_out: Sequence[Sequence[int]] = ()
+    """Groups of runs that calibration did not see. Each must keep within the budgets by itself too."""
 
     def mismatches(self, want: Values, got: Values, slack: float = 1) -> list[OutputComparison]:
         comparisons = (compare(n, want[n], got[n], self.tolerances[n].widened(slack)) for n in self.strict)

@@ -100,17 +100,25 @@ class Validator:
         is_stale = self.trials and (feedback or original.is_random)
         self.trials = self._recorded(self.original) if is_stale else list(map(self._with_cut_inputs, self.trials))
 
-    def judge_by_text(self, texts: Sequence[Array], result: Runner) -> None:
+    def judge_by_text(self, groups: Sequence[Sequence[Array]], result: Runner) -> list[range]:
         """From now on, results decode these rows of tokens, and their logits are judged by `kl` unless `metric` says
-        otherwise. What the model was like before any loss has been checked on other inputs, with padding."""
+        otherwise. What the model was like before any loss has been checked on other inputs, with padding.
+
+        Returns the runs of each group of texts.
+        """
         assert self.decoder
         self.original = replace(self.original, feedback=self.decoder.feedback)
         if not self.options.postprocess:  # or else they may no longer be logits
             self.named_budgets = {self.decoder.logits: Budget("kl", self.options.max_error)} | self.named_budgets
         is_stepwise = not self.decoder.scores_every_token or any(each.changes_outputs for each in result.adapters)
-        self.trials = self.decoder.trials(texts, is_stepwise=is_stepwise)
+        self.trials, runs = [], []
+        for texts in groups:
+            trials = self.decoder.trials(texts, 1 + len(self.trials), is_stepwise=is_stepwise)
+            runs.append(range(len(self.trials), len(self.trials) + len(trials)))
+            self.trials += trials
         self._trials, self._gauges, self.notes = {}, {}, []
         self.trials = self._recorded(self.original)
+        return runs
 
     def _recorded(self, original: Runner) -> list[Trial]:
         runs = zip(self.trials, original.run(self.trials), strict=True)
@@ -173,7 +181,7 @@ class Validator:
         strict = [name for name in self.outputs if name not in self.named_budgets]
         return Judge(tolerances, strict, dict.fromkeys(self.outputs if others else (), others) | self.named_budgets)  # type: ignore[arg-type]
 
-    def lossy_judge(self, tolerances: Mapping[str, Tolerance], held_out: Sequence[int] = ()) -> Judge:
+    def lossy_judge(self, tolerances: Mapping[str, Tolerance], held_out: Sequence[Sequence[int]] = ()) -> Judge:
         """A state that is fed back shows in the other outputs of later steps, so it needs no budget of its own."""
         budgets = dict.fromkeys(self.outputs, Budget(None, self.options.max_error))
         states: Collection[str] = self.original.feedback.values()

@@ -30,8 +30,8 @@ _TEXT_HEADROOM = 0.92
 class Data:
     seen: Sequence[Feed]
     probe: Feed
-    held_out: Sequence[int]
-    """The validator's trials that must keep within the budgets by themselves."""
+    held_out: Sequence[Sequence[int]]
+    """Groups of the validator's trials that must each keep within the budgets."""
     headroom: float
     note: str
 
@@ -56,24 +56,21 @@ def data_for(calibration: Calibration, schedule: Schedule) -> Data:
         feeds = [
             feed for feed, end in zip(feeds, ends, strict=False) if end < 2 * _SEEN_ROWS and calibration.has_samples
         ]
-        return Data(feeds, probe, calibration.held_out, calibration.headroom, calibration.note("int4"))
+        return Data(feeds, probe, [calibration.held_out], calibration.headroom, calibration.note("int4"))
     seen, checked, (to_see, to_check) = _share_out(decoder, validator)
-    sources = [_source(seen, to_see), _source(checked, to_check)]
+    sources = [f"{'from the samples and ' * bool(texts)}of the model's own writing" for texts in (seen, checked)]
     counts = [math.ceil(tokens / decoder.longest) for tokens in (to_see, to_check)]
     written = _written(decoder, calibration, sum(counts), schedule)
-    seen, checked = [*seen, *written[: counts[0]]], [*checked, *written[counts[0] :]]
-    validator.judge_by_text(checked, calibration.runner)
+    groups = validator.judge_by_text([checked, written[counts[0] :]], calibration.runner)
+    seen, checked = [*written[: counts[0]], *seen], [*checked, *written[counts[0] :]]
+    seen[1:] = _shuffled(seen[1:], validator.options.seed)  # the survey takes only the first few
     probe, *feeds = (calibration.runner.adapted(decoder.feed(ids[None])) for ids in (seen[0][:_PROBED_TOKENS], *seen))
     note = (
         f"{sum(map(len, seen)):,} tokens {sources[0]} calibrated int4, and {sum(map(len, checked)):,} others "
         f"{sources[1]} checked it, as prompts and then steps with the cache fed back"
     )
     # The probe's text comes last, so that the survey can do without it.
-    return Data([*feeds[1:], feeds[0]], probe, (), _TEXT_HEADROOM, note)
-
-
-def _source(texts: Sequence[Array], written: int) -> str:
-    return " and ".join(["from the samples"] * bool(texts) + ["of the model's own writing"] * bool(written))
+    return Data([*feeds[1:], feeds[0]], probe, groups, _TEXT_HEADROOM, note)
 
 
 def _rows_in(feed: Feed) -> int:
@@ -82,22 +79,22 @@ def _rows_in(feed: Feed) -> int:
 
 
 def _share_out(decoder: Decoder, validator: Validator) -> tuple[list[Array], list[Array], tuple[int, int]]:
-    """The samples' texts to calibrate on and to check with, and how many tokens each side still lacks."""
+    """The samples' texts to calibrate on and to check with, and how many tokens the model writes for each side.
+
+    It always writes most of them. Samples are of a few kinds, and a result that suits only those is twice as far off on
+    other text.
+    """
     texts = {ids.tobytes(): ids for _, feed in validator.samples for ids in decoder.texts_in(feed)}.values()
     to_see = min(_SEEN_ROWS, _TOKENS_BY_CHANNEL * decoder.width)
     to_check = min(int(np.clip(_CHECKED_LOGITS // decoder.vocabulary, *_CHECKED_TOKENS)), to_see)
     seen, checked = list[Array](), list[Array]()
     # Samples may be sorted by their source, and both sides should have some of each.
     for text in _shuffled(list(texts), validator.options.seed):
-        if sum(map(len, checked)) < to_check and len(checked) * 2 < len(seen):
+        if sum(map(len, checked)) < to_check / 3 and len(checked) * 2 < len(seen):
             checked.append(text)
-        elif sum(map(len, seen)) < to_see:
+        elif sum(map(len, seen)) < to_see / 3:
             seen.append(text)
-    had = sum(map(len, seen)), sum(map(len, checked))
-    lacking = [
-        wanted - count if count < wanted / 2 else 0 for wanted, count in zip((to_see, to_check), had, strict=True)
-    ]
-    return seen, checked, (lacking[0], lacking[1])
+    return seen, checked, (max(1, to_see - sum(map(len, seen))), to_check - min(to_check // 3, sum(map(len, checked))))
 
 
 def _shuffled(texts: list[Array], seed: int) -> list[Array]:
@@ -105,8 +102,6 @@ def _shuffled(texts: list[Array], seed: int) -> list[Array]:
 
 
 def _written(decoder: Decoder, calibration: Calibration, count: int, schedule: Schedule) -> list[Array]:
-    if not count:
-        return []
     length = min(_PIECE, decoder.longest)
     wanted, pieces = math.ceil(count * decoder.longest / length), list[Array]()
     most_rows = max(1, _CACHE_BYTES // (decoder.cache_bytes * length)) if decoder.takes_batches else 1
@@ -120,5 +115,5 @@ def _written(decoder: Decoder, calibration: Calibration, count: int, schedule: S
             schedule.tell("write", len(pieces) / wanted, "write text to calibrate on")
             pieces += list(writer.call(Writer.write, rows, length))
     except RunFailed as error:
-        raise CannotConvert(f"the decoder could not write text for int4 ({error}); send more samples") from None
+        raise CannotConvert(f"the decoder could not write text for int4: {error}") from None
     return list(np.concatenate(pieces)[: count * decoder.longest].reshape(count, -1))

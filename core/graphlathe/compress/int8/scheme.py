@@ -220,7 +220,7 @@ class Int8(Scheme):
             {places[use]: encoding for use, encoding in pairs},
             {places[use]: self.encoder.span(use, encoding) for use, encoding in static},
             self.encoder.ranges,
-            Loss(self._summary(chosen), needs_budgets=True, held_out=self.calibration.held_out),
+            Loss(self._summary(chosen), needs_budgets=True, held_out=[self.calibration.held_out]),
             self.calibration.note("int8"),
             list(self._hints(chosen)),
         )
