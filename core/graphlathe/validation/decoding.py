@@ -177,14 +177,14 @@ class Writer:
         self._session, self._decoder, self._random = child.load(model, settings), decoder, np.random.default_rng(seed)
 
     def write(self, rows: int, length: int) -> Array:
-        """Each row starts with a token at random."""
-        decoder, ids = self._decoder, np.empty((rows, length), np.int64)
+        """Each row follows a token at random, which is left out, since few texts would start with it."""
+        decoder, ids = self._decoder, np.empty((rows, 1 + length), np.int64)
         ids[:, 0] = self._random.integers(0, decoder.vocabulary, rows)
         feed = decoder.feed(ids[:, :1])
-        for past in range(1, length):
+        for past in range(1, 1 + length):
             logits, *grown = self._session.run([decoder.logits, *decoder.feedback.values()], feed)
             scores = logits.reshape(rows, -1)[:, : decoder.vocabulary].astype(np.float32)
             sums = np.exp(scores - scores.max(1, keepdims=True)).cumsum(1)
             ids[:, past] = (sums < self._random.random((rows, 1), np.float32) * sums[:, -1:]).sum(1)
             feed = decoder.step(ids[:, past : past + 1], past) | dict(zip(decoder.caches, grown, strict=True))
-        return ids
+        return ids[:, 1:]

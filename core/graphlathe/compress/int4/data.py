@@ -15,7 +15,8 @@ from graphlathe.validation.decoding import Decoder, Writer
 from graphlathe.validation.samples import in_slices
 from graphlathe.validation.validator import Validator
 
-_SEEN_ROWS, _PROBED_TOKENS = 6144, 64
+_SEEN_ROWS, _PROBED_TOKENS = 6144, 128
+_TOKENS_BY_OPENING = 12
 _TOKENS_BY_CHANNEL = 16
 """A narrow model has few correlations to learn, and so needs less text."""
 _CHECKED_TOKENS, _CHECKED_LOGITS = (1024, 2048), 75 << 20
@@ -23,7 +24,7 @@ _CHECKED_TOKENS, _CHECKED_LOGITS = (1024, 2048), 75 << 20
 _PIECE = 64
 """Each step copies the whole cache, so a text is put together from short pieces."""
 _CACHE_BYTES = 200 << 20
-_TEXT_HEADROOM = 0.92
+_TEXT_HEADROOM = 0.96
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,21 @@ def data_for(calibration: Calibration, schedule: Schedule) -> Data:
     groups = validator.judge_by_text([checked, written[counts[0] :]], calibration.runner)
     seen, checked = [*written[: counts[0]], *seen], [*checked, *written[counts[0] :]]
     seen[1:] = _shuffled(seen[1:], validator.options.seed)  # the survey takes only the first few
-    probe, *feeds = (calibration.runner.adapted(decoder.feed(ids[None])) for ids in (seen[0][:_PROBED_TOKENS], *seen))
+    # The probe's text comes last, so that the survey can do without it.
+    batches = [seen[0][None, :_PROBED_TOKENS], *_openings(decoder, seen), *(ids[None] for ids in (*seen[1:], seen[0]))]
+    probe, *feeds = (calibration.runner.adapted(decoder.feed(ids)) for ids in batches)
     note = (
         f"{sum(map(len, seen)):,} tokens {sources[0]} calibrated int4, and {sum(map(len, checked)):,} others "
         f"{sources[1]} checked it, as prompts and then steps with the cache fed back"
     )
-    # The probe's text comes last, so that the survey can do without it.
-    return Data([*feeds[1:], feeds[0]], probe, groups, _TEXT_HEADROOM, note)
+    return Data(feeds, probe, groups, _TEXT_HEADROOM, note)
+
+
+def _openings(decoder: Decoder, texts: Sequence[Array]) -> list[Array]:
+    """Texts of one token. All later tokens attend to the first, whose values are unlike theirs. So it causes far more
+    than its share of the error, unless calibration has seen many."""
+    tokens = np.random.default_rng(0).permutation(np.unique(np.concatenate(texts)))
+    return [tokens[: sum(map(len, texts)) // _TOKENS_BY_OPENING, None]] if decoder.takes_batches else []
 
 
 def _rows_in(feed: Feed) -> int:

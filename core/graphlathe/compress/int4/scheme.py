@@ -34,7 +34,7 @@ _SPLIT_COST = 16_384
 """In bytes. A table in two parts needs a dozen more ops."""
 _SWEEP_GAIN = 0.75
 """The share of the surveyed error that is usually left after the sweep."""
-_MOST_SWEEPS, _LARGEST_DRIFT = 3, 1.8
+_MOST_SWEEPS, _LARGEST_DRIFT = 2, 3
 """Layers are rounded again once the foretold error is this many times off the one that they were rounded for."""
 
 

@@ -26,11 +26,12 @@ Rounded = dict[int, Blocks]
 
 RUINOUS = 1e6
 _ROWS_AT_ONCE = 1024
-_LOUDEST_ROW = 3
+_LOUDEST_ROW = 1.5
 """In medians. Some decoders give their first token values that are thousands of times the others'."""
-_LEAST_DAMPING, _DAMPING_BY_SCARCITY, _TABLE_DAMPING = 0.01, 0.25, 0.3
-_CORRECTION = 0.6
-"""The share of the earlier layers' error that a layer aims to undo. The whole of it would overfit the samples."""
+_LEAST_DAMPING, _DAMPING_BY_SCARCITY, _TABLE_DAMPING = 0.01, 0.7, 0.3
+_CORRECTION, _CORRECTION_DAMPING = 0.7, 2
+"""A layer aims to undo a share of the earlier layers' error, and only in the directions that its inputs often take.
+More would overfit the samples."""
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,11 @@ class _Pass:
         (_, moments, drift), smoothing = self._moments, None
         if moments is not None:
             if drift is not None and not site.is_shared:
-                is_wide = matrix.shape[1] > len(matrix)
-                shift = (
-                    np.linalg.solve(moments, drift) @ matrix if is_wide else np.linalg.solve(moments, drift @ matrix)
+                is_wide, damped = (
+                    matrix.shape[1] > len(matrix),
+                    moments + np.diag(np.diag(moments) * _CORRECTION_DAMPING),
                 )
+                shift = np.linalg.solve(damped, drift) @ matrix if is_wide else np.linalg.solve(damped, drift @ matrix)
                 matrix = matrix + _CORRECTION * shift
             if site.is_table:  # to a lookup, all channels matter alike
                 moments = moments + np.eye(len(moments), dtype=np.float32) * (
