@@ -262,3 +262,14 @@ def test_a_kept_function_is_converted_for_the_types_that_its_calls_give(dtype, n
 def test_a_result_that_could_not_be_used_is_refused_at_once(options, message):
     with pytest.raises(graphlathe.InvalidOption, match=message):
         optimize(CELL, **options)
+
+
+@pytest.mark.parametrize("steps", ["softmax,argmax", "sigmoid,argmax"])
+def test_scores_that_tie_by_rounding_are_no_fault_with_a_state_either(steps):
+    proto = parse(
+        "(float[N,8] x, float[1] s) => (float[N,8] y, float[1] s2) { m = Mul(x, tiny)  y = Add(m, s)  s2 = Neg(s) }",
+        tiny=np.float32(1e-8),
+    )
+    samples = [{"x": RANDOM.standard_normal((64, 8)), "s": np.float32([0])}]
+    _, report = optimize(proto, state="s=s2", postprocess=f"y:{steps}", samples=samples, validation="require")
+    assert "counts as right if the original scores it" in str(report.validation.assumptions)

@@ -208,3 +208,25 @@ def test_a_budget_holds_for_fp16_and_besides_the_tolerances_without_a_precision(
 def test_a_bad_metric_is_named(metric, cause):
     with pytest.raises(graphlathe.InvalidOption, match=cause):
         graphlathe.optimize(model("-x, ReduceSum(x, [1])"), metric=metric)
+
+
+@pytest.mark.parametrize("loudness", [1e3, 1e6, 1e20])
+def test_the_error_on_a_loud_sample_is_reported_although_it_looks_like_fills(loudness):
+    quiet = np.linspace(1, 2, 32, dtype=np.float32).reshape(2, 16)
+    samples = [{"x": quiet}, {"x": quiet * np.float32(loudness)}]
+    found = verdict(
+        "Where(Greater(x, 9.0), x * 1.0, x)",
+        "Where(Greater(x, 9.0), x * 1.02, x)",
+        samples=samples,
+        metric="v*:relative",
+    )
+    assert max(entry.error for entry in found.errors) == pytest.approx(0.02, rel=0.01)
+
+
+@pytest.mark.parametrize("step", ["Floor", "Ceil"])
+@pytest.mark.parametrize("factor", [0.1, 0.7])
+def test_fp16_reports_the_error_in_onnxruntime_if_that_is_larger_than_with_every_value_rounded(step, factor):
+    proto, x = model(f"{step}(x / {factor} * {factor}) + 20.0", x="float[N]"), np.arange(-8, 8, dtype=np.float32)
+    after, report = optimize(proto, precision="fp16", level=0, max_error=0.5, samples={"x": x}, validation="require")
+    [want], [got] = (session(each).run(None, {"x": x}) for each in (proto, after))
+    assert report.precision.error >= 0.999 * np.linalg.norm(got - want) / np.linalg.norm(want)

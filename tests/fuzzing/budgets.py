@@ -110,7 +110,7 @@ def as_deployed(proto):
 def errors_of(case, after, samples):
     """For each output that is judged: its name, its measure, its error on the samples and its budget."""
     options, original = case.options, session(case.reference)
-    result = (as_deployed if options.get("precision") in INTEGERS else session)(after)
+    result = as_deployed(after)
 
     def by_result(feed):
         values = dict(zip((o.name for o in after.graph.output), run(result, case.feed_of(after, feed), 0), strict=True))

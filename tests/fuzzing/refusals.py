@@ -13,8 +13,8 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from fuzzing.budgets import INTEGERS, as_deployed, errors_of, has_budgets
 from fuzzing.editing import as_text, copied, graphs_in, names, nodes_in, with_outputs
-from fuzzing.excuses import had_a_wrong_size, has_a_disputed_rank
-from fuzzing.reference import run_all
+from fuzzing.excuses import had_a_wrong_size
+from fuzzing.reference import run, run_all
 from graphlathe import GraphlatheError
 from graphs import session
 
@@ -232,7 +232,8 @@ def _breaks_the_runtime_at_that_opset(case):
 
 @_explains(r"cannot cut at '(.*)': its (?:rank|dtype) is neither")
 def _has_no_known_rank(case, name):
-    if has_a_disputed_rank(case.source):
+    """The items of a sequence and the branches of an If may have other ranks than onnx's inference gives them."""
+    if {node.op_type for node in nodes_in(case.source)} & {"If", "SplitToSequence"}:
         return True
     graph = onnx.shape_inference.infer_shapes(case.source).graph
     return not any(info.name == name and info.type.tensor_type.HasField("shape") for info in graph.value_info)
@@ -318,6 +319,20 @@ def _is_near_a_budget(case, after):
     return any(error > budget / 4 for *_, error, budget in errors)
 
 
+@_explains(r"output '(.*)' differs: it should be all zeros")
+def _has_no_scale(case, name):
+    """A relative budget allows no error there."""
+    runs = [results for feed, results in case.runs if any(feed is sample for sample in case.samples)]
+    return has_budgets(case.options) and not all(case.named(results)[name].any() for results in runs)
+
+
+@_explains(r"in fp16: output '(.*)' is off by \S+ \(absolute\), which is over its budget of (\S+)")
+def _is_too_large_for_half(case, name, budget):
+    """onnxruntime may skip a rounding that other runtimes make."""
+    peaks = (np.abs(case.named(results)[name]).max(initial=0) for _, results in case.runs)
+    return any(peak * np.finfo(np.float16).eps > float(budget) / 4 for peak in peaks)
+
+
 @_explains(r"no layer can be in (?:int8|4 or 8 bits) within")
 def _is_too_coarse_in_integers(case):
     """Rounding moves the places of NaN and infinity, which is within no budget."""
@@ -326,11 +341,20 @@ def _is_too_coarse_in_integers(case):
     return _is_near_a_budget(case, case.optimized(["metric"], max_error=1e9)[0])
 
 
-@_explains(r"output '(.*)' differs: it should be all zeros")
-def _has_no_scale(case, name):
-    """A relative budget allows no error there."""
-    runs = [results for feed, results in case.runs if any(feed is sample for sample in case.samples)]
-    return has_budgets(case.options) and not any(case.named(run)[name].any() for run in runs)
+@_explains(r"NaN or infinity is in other places")
+def _depends_on_the_runtimes_optimizer(case):
+    """Budgets hold with it on, and there the original has them in other places too."""
+    deployed = as_deployed(case.reference)
+    pairs = (pair for feed, wanted in case.runs for pair in zip(wanted, run(deployed, feed, 0), strict=True))
+    return any((np.isinf(want) & (want != got)).any() for want, got in pairs if want.dtype.kind == "f")
+
+
+@_explains(r"verified: output '[^']*' differs: \d+ of \d+ elements differ")
+def _magnifies_the_rounding_of_other_ops(case):
+    """The request needs other ops, and they do give other numbers. The graphs without validation tell if too far."""
+    if not case.options.keys() & {"avoid", "opset", "target"}:
+        return False
+    return _is_beyond(case, _unvalidated(case), 1e-4)
 
 
 def _overflows_an_output(case):
@@ -342,12 +366,16 @@ def _is_too_coarse_in_half(case):
     after = case.optimized(_FOR_VALIDATION, validation="off", level=abs(case.options.get("level", 2)))[0]
     if has_budgets(case.options):
         return _is_near_a_budget(case, after)
+    return _is_beyond(case, after, 5e-3)
+
+
+def _is_beyond(case, after, tolerance):
     after = case.runnable(after)
     gotten = run_all(after, [case.feed_of(after, feed) for feed, _ in case.runs])
     pairs = (
         pair for (_, wanted), got in zip(case.runs, gotten, strict=True) for pair in zip(wanted, got, strict=False)
     )
-    return any(a.shape != b.shape or not np.allclose(b, a, rtol=5e-3, atol=0, equal_nan=True) for a, b in pairs)
+    return any(a.shape != b.shape or not np.allclose(b, a, rtol=tolerance, atol=0, equal_nan=True) for a, b in pairs)
 
 
 @_explains(r"the result is not verified")

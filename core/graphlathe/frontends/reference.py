@@ -125,12 +125,15 @@ class Reference:
             copies = [
                 self._written(self._rounding_copy(p.path), f"rounding-{i}.onnx") for i, p in enumerate(runner.parts)
             ]
+            unrounded = {(entry.output, entry.part): entry.error for entry in validation.errors}
             validation = self.validator.check(
                 self.validator.runner(copies, contract),
                 contract,
                 are_parts=are_parts,
                 is_delivered=False,
             )
+            for entry in (entry for entry in validation.errors if entry.error is not None):
+                entry.error = max(entry.error or 0, unrounded.get((entry.output, entry.part)) or 0)
             validation.assumptions.append("the result was also run with every float16 value rounded as it is made")
         validation.assumptions += self.original.notes if validation.runs else []
         return validation

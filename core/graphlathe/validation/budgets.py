@@ -108,7 +108,9 @@ class Gauge:
                     error=error if math.isfinite(error) else None,
                     budget=budget.limit,
                 )
-                errors += [entry] if entry.is_over or not (is_aside or part.is_fills) else []
+                # What looks like fills may be a loud sample, whose error is news.
+                is_news = error > (errors[-1].error or 0) if part.is_fills and errors else not is_aside
+                errors += [entry] if entry.is_over or is_news else []
         return errors or [OutputError(output=self.name, metric="relative", error=0, budget=budget.limit)]
 
     def summary(self, gotten: Sequence[Any]) -> str | None:

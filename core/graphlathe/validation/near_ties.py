@@ -14,11 +14,11 @@ from onnx import helper
 
 from graphlathe.analysis.sensitivity import is_step
 from graphlathe.contract import scores_behind
-from graphlathe.ir import Model, Node, dtypes
+from graphlathe.ir import Array, Model, Node, dtypes
 from graphlathe.ops.traits import DECISION
-from graphlathe.validation.compare import compare, leaves, misfit
+from graphlathe.validation.compare import Tolerance, compare, leaves, misfit
 from graphlathe.validation.judge import Judge
-from graphlathe.validation.runner import Runner, Trial, Values
+from graphlathe.validation.runner import Runner, Steps, Trial, Values
 
 _FEW, _FEW_SHARE = 2, 0.01
 """Two ranks that swap are two elements."""
@@ -44,14 +44,20 @@ def past_tied_scores(trials: Sequence[Trial], gotten: list[Values], judge: Judge
     for trial, got in zip(trials, runs, strict=True):
         for name in judge.strict:
             want, scores = trial.values[name], trial.values.get(scores_behind(name))
-            if not isinstance(scores, np.ndarray) or misfit(want, got[name]) or np.array_equal(want, got[name]):
+            if scores is None or misfit(want, got[name]):
                 continue
-            (rtol, atol), best = judge.tolerances[name].bounds(scores), scores.max(-1)
-            is_chosen = np.arange(scores.shape[-1]) == got[name][..., None]
-            is_tie = best - np.where(is_chosen, scores, -np.inf).max(-1) <= atol + rtol * np.abs(best)
-            got[name], tied[name] = np.where(is_tie, want, got[name]), None
+            steps = list(zip(leaves(want), leaves(got[name]), leaves(scores), strict=True))
+            if not all(np.array_equal(wanted, chosen) for wanted, chosen, _ in steps):
+                classes = [_with_ties_resolved(*step, judge.tolerances[name]) for step in steps]
+                got[name], tied[name] = Steps(classes) if isinstance(want, Steps) else classes[0], None
     notes += [f"a class in {name!r} counts as right if the original scores it within the tolerance" for name in tied]
     return runs
+
+
+def _with_ties_resolved(want: Array, got: Array, scores: Array, tolerance: Tolerance) -> Array:
+    (rtol, atol), best = tolerance.bounds(scores), scores.max(-1)
+    is_chosen = np.arange(scores.shape[-1]) == got[..., None]
+    return np.where(best - np.where(is_chosen, scores, -np.inf).max(-1) <= atol + rtol * np.abs(best), want, got)
 
 
 def compare_past_decisions(
