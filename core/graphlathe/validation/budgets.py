@@ -94,7 +94,7 @@ class Gauge:
         if cause := next(filter(None, map(misfit, self.wanted, gotten)), None):
             metric = budget.measure or "relative"
             return [OutputError(output=self.name, metric=metric, error=None, budget=budget.limit, summary=cause)]
-        pools, errors = self._pools(gotten), []
+        pools, errors = self._pools(gotten), list[OutputError]()
         has_floats = any(_is_float(pool) for pool in pools.values())
         for position, pool in pools.items():
             is_aside = has_floats and not _is_float(pool)  # as the keys of a map are
