@@ -273,3 +273,35 @@ def test_scores_that_tie_by_rounding_are_no_fault_with_a_state_either(steps):
     samples = [{"x": RANDOM.standard_normal((64, 8)), "s": np.float32([0])}]
     _, report = optimize(proto, state="s=s2", postprocess=f"y:{steps}", samples=samples, validation="require")
     assert "counts as right if the original scores it" in str(report.validation.assumptions)
+
+
+@pytest.mark.parametrize("names", [["s=t"], ["s=x", "x=s"], ["s=m"], ["s=t", "y=z"]])
+def test_a_state_can_be_renamed(names):
+    _, report = optimize(CELL, state="s=s2", rename=names, validation="require")
+    assert (report.validation.status, report.validation.dropped_rules) == ("passed", [])
+
+
+@pytest.mark.parametrize(("dtype", "opset"), [("bfloat16", 12), ("float8e4m3fn", 18), ("int4", 20), ("uint4", 13)])
+def test_an_output_that_repeats_an_input_needs_an_opset_with_its_type(dtype, opset):
+    proto = parse(f"({dtype}[N] x) => ({dtype}[N] y) {{ y = Identity(x) }}", 21)
+    assert ops(optimize(proto)[0]) == "Identity"
+    with pytest.raises(graphlathe.CannotConvert, match=f"opset {opset} has no {dtype}"):
+        optimize(proto, opset=opset)
+
+
+@pytest.mark.parametrize(
+    "code", ["x - 14.0", "Neg(Abs(x)) * 9.0 - 12.0", "x @ rand(3, 8) - 20.0", "Tanh(x) * 3.0 - 15.0"]
+)
+def test_an_added_sigmoid_passes_where_all_its_values_are_tiny(code):
+    proto = model(code)
+    _, report = optimize(proto, postprocess=f"{proto.graph.output[0].name}:sigmoid", validation="require")
+    assert report.validation.status == "passed"
+
+
+@pytest.mark.parametrize("code", ["x @ rand(32, 40)", "Gemm(x, rand(32, 40))", "Tanh(x @ rand(32, 32)) @ rand(32, 40)"])
+@pytest.mark.parametrize("counts", [(0, 8, 8), (8, 0, 8)])
+def test_int4_takes_a_sample_without_rows(code, counts):
+    samples = [RANDOM.standard_normal((count, 32)) for count in counts]
+    proto = model(f"{code}, ReduceSum(x)", x="float[N,32]")
+    _, report = optimize(proto, precision="int4", max_error=0.3, samples=samples, validation="require")
+    assert min(layer.error for layer in report.precision.layers) > 0

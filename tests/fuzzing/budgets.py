@@ -107,10 +107,19 @@ def as_deployed(proto):
     return onnxruntime.InferenceSession(proto.SerializeToString(), options)
 
 
+def _runs_as_deployed(proto, samples):
+    try:
+        runner = as_deployed(proto)
+        return all(run(runner, sample, 0) for sample in samples)
+    except Exception:
+        return False
+
+
 def errors_of(case, after, samples):
     """For each output that is judged: its name, its measure, its error on the samples and its budget."""
     options, original = case.options, session(case.reference)
-    result = as_deployed(after)
+    samples = [sample for sample in samples if any(array.size for array in run(original, sample, 0))]
+    result = (as_deployed if _runs_as_deployed(case.reference, samples) else session)(after)
 
     def by_result(feed):
         values = dict(zip((o.name for o in after.graph.output), run(result, case.feed_of(after, feed), 0), strict=True))

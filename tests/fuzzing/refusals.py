@@ -167,7 +167,7 @@ def _opset(case):
 
 @_explains(r"opset \d+ has no bfloat16")
 def _lacks_bfloat16(case):
-    return "bfloat16" in case.options["io_types"].values() and _opset(case) < 13
+    return (case.is_bfloat16 or "bfloat16" in case.options.get("io_types", {}).values()) and _opset(case) < 13
 
 
 @_explains(r"io_types: '(.*)' is a state or a token")
@@ -233,7 +233,7 @@ def _breaks_the_runtime_at_that_opset(case):
 @_explains(r"cannot cut at '(.*)': its (?:rank|dtype) is neither")
 def _has_no_known_rank(case, name):
     """The items of a sequence and the branches of an If may have other ranks than onnx's inference gives them."""
-    if {node.op_type for node in nodes_in(case.source)} & {"If", "SplitToSequence"}:
+    if {node.op_type for node in nodes_in(case.source)} & {"If", "SequenceAt"}:
         return True
     graph = onnx.shape_inference.infer_shapes(case.source).graph
     return not any(info.name == name and info.type.tensor_type.HasField("shape") for info in graph.value_info)
@@ -333,6 +333,12 @@ def _is_too_large_for_half(case, name, budget):
     return any(peak * np.finfo(np.float16).eps > float(budget) / 4 for peak in peaks)
 
 
+@_explains(r"TransposeDQWeightsForMatMulNBits Missing required weight")
+def _dequantizes_in_a_body(case):
+    """Below `fold_limit` a weight is read by DequantizeLinear, on which onnxruntime's optimizer fails in a body."""
+    return "fold_limit" in case.options and len(list(graphs_in(case.source.graph))) > 1
+
+
 @_explains(r"no layer can be in (?:int8|4 or 8 bits) within")
 def _is_too_coarse_in_integers(case):
     """Rounding moves the places of NaN and infinity, which is within no budget."""
@@ -355,6 +361,30 @@ def _magnifies_the_rounding_of_other_ops(case):
     if not case.options.keys() & {"avoid", "opset", "target"}:
         return False
     return _is_beyond(case, _unvalidated(case), 1e-4)
+
+
+@_explains(r"is out of reach for (\w+) node '[^']*': the rank of its input is unknown")
+def _is_in_a_kept_function(case, op):
+    nodes = (node for function in case.source.functions for node in function.node)
+    return case.options.get("functions") == "keep" and any(node.op_type == op for node in nodes)
+
+
+@_explains(r"it shares its weight with .*is also an input")
+def _has_a_copy_of_a_default(case):
+    contents = [numpy_helper.to_array(tensor).tobytes() for tensor in case.source.graph.initializer]
+    return len(set(contents)) < len(contents)
+
+
+@_explains(r"verified: output '(.*)' differs: \d+ of \d+ elements differ")
+def _underflows_its_new_type(case, name):
+    peaks = (np.abs(case.named(results)[name]).max(initial=0) for _, results in case.runs)
+    return case.new_types.get(name) == np.float16 and any(0 < peak < np.finfo(np.float16).tiny for peak in peaks)
+
+
+@_explains(r"in fp16: output '(.*)' differs: \d+ of \d+ elements differ")
+def _rounds_to_integers(case, name):
+    """A last bit can move one, also where onnxruntime skips the rounding that would show it."""
+    return all(case.named(results)[name].dtype.kind != "f" for _, results in case.runs)
 
 
 def _overflows_an_output(case):

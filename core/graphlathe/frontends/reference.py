@@ -1,7 +1,10 @@
 """What a result is held against, and how a result of any kind gets there."""
 
+import itertools
 from collections import Counter
 from pathlib import Path
+
+from onnx import ValueInfoProto
 
 from graphlathe.compress.float16.conversion import simulate_fp16
 from graphlathe.contract import Contract
@@ -113,7 +116,7 @@ class Reference:
         paths = [as_onnx_file(path, self.scratch) for path in paths]
         if self.effects and is_stateful(model := read_model(scan(paths[0]))):
             try:
-                complaint = _changed_version(self.effects, verify(model))
+                complaint = _changed_version(self.effects, verify(model), contract)
             except InvalidModel as error:
                 complaint = str(error)
             if complaint:
@@ -146,9 +149,12 @@ class Reference:
         return prepared.model
 
 
-def _changed_version(before: Effects, after: Effects) -> str | None:
+def _changed_version(before: Effects, after: Effects, contract: Contract) -> str | None:
     """Each Load must still see the same Assign. Accesses are matched by name where that stayed, and else by count."""
-    old, new = before.versions(), after.versions()
+    infos = {state.name: ValueInfoProto(name=state.name) for state in before.states}
+    for adapter, info in itertools.product(contract.adapters, infos.values()):
+        adapter.declared(info)  # which may rename it
+    old, new = [(infos[name].name, count, access) for name, count, access in before.versions()], after.versions()
     labels = Counter(str(access) for _, _, access in old)
     seen = {str(access): (state, count) for state, count, access in old if labels[str(access)] == 1}
     for state, count, access in new:

@@ -9,7 +9,7 @@ from onnx import GraphProto, defs, helper
 
 from graphlathe.errors import CannotConvert, InvalidOption, unknown_name
 from graphlathe.ir import Graph, Model, Node, Value, dtypes, find_operator
-from graphlathe.ir.census import count_ops
+from graphlathe.ir.census import copied_endpoints, count_ops, is_cheap_to_repeat
 from graphlathe.ir.graph import ABSENT
 from graphlathe.ir.operators import RUNTIME_SCHEMAS
 from graphlathe.passes.dead_code import remove_unused_functions
@@ -132,8 +132,13 @@ def lower_ir_version(model: Model) -> None:
         model.ir_version = min(model.ir_version, max(needs, _ir_version_for(model.graph.opsets)))
 
 
-def check_avoided(context: Context) -> None:
+def check_copies(context: Context) -> None:
     """The writer adds an Identity where an output repeats another value."""
+    graph = context.model.graph
+    for value in (endpoint.value for endpoint in copied_endpoints(graph) if not is_cheap_to_repeat(endpoint.value)):
+        schema, name = find_operator("", "Identity", graph.opset).schema, dtypes.NAMES[value.dtype]
+        if value.dtype and schema and f"tensor({name})" not in schema.inputs[0].types:
+            raise CannotConvert(f"opset {graph.opset} has no {name}, which the copy of {value.name!r} needs")
     if left := sorted(context.target.avoided & count_ops(context.model).keys()):
         raise CannotConvert(f"{' and '.join(left)} cannot be avoided: an output repeats an input or another output")
 

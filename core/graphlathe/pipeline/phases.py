@@ -116,7 +116,7 @@ def finish(draft: Draft) -> None:
     _legalize(draft)  # what the steps since have made
     if draft.level:
         remove_dead(draft.manager)
-    driver.check_avoided(context)
+    driver.check_copies(context)
     if draft.opset < draft.own_opset or draft.plan.options.opset == draft.own_opset:
         driver.lower_ir_version(draft.model)
     if contract.frees_dims:

@@ -27,6 +27,7 @@ class Tolerance:
     slack: float = 1
     is_exponential: bool = False
     """If so, the absolute error of a logit has become the value's relative one."""
+    least_atol: float = 0
 
     def with_types(self, types: Iterable[int]) -> "Tolerance":
         return replace(self, coarsest=max([self.coarsest, *(_RELATIVE.get(dtype, 0) for dtype in types)]))
@@ -42,7 +43,7 @@ class Tolerance:
         elif self.is_exponential and rtol > _RELATIVE[dtypes.FLOAT]:  # beside a 1, float16 has no digits for less
             size = max(size, _SMALLEST_HALF * min(1.0, float(np.nanmax(want, initial=0))))
         rtol = rtol if self.rtol is None else self.rtol
-        return rtol * self.slack, (rtol * size if self.atol is None else self.atol) * self.slack
+        return rtol * self.slack, (max(rtol * size, self.least_atol) if self.atol is None else self.atol) * self.slack
 
 
 def is_exponential(value: Value) -> bool:

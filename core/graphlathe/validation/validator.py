@@ -27,6 +27,9 @@ from graphlathe.validation.structure import checker_complaint, interface_complai
 from graphlathe.validation.trials import TrialSearch
 from graphlathe.wording import once
 
+_SIGMOID_ERROR = 1e-6
+"""Runtimes approximate a Sigmoid to within this, however small it is. One that a transform adds is expected exactly."""
+
 
 class Validator:
     def __init__(
@@ -204,6 +207,8 @@ class Validator:
             tolerances[name] = tolerances[name].with_types([narrowed.get(name, 0), loss.dtype if loss else 0])
         for end in (end for end in self.target.graph.outputs if is_exponential(value_behind(end, contract.adapters))):
             tolerances[end.name] = replace(tolerances[end.name], is_exponential=True)
+        for name in (name for each in contract.adapters for name, op in each.remade.items() if op == "Sigmoid"):
+            tolerances[name] = replace(tolerances[name], least_atol=_SIGMOID_ERROR)
         if loss and options.is_lossy and (loss.needs_budgets or options.has_budgets):
             return self.lossy_judge(tolerances, loss.held_out)
         if options.is_lossy and not loss:  # the model before the loss must be as good as any

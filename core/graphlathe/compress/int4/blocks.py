@@ -102,7 +102,8 @@ def _some_columns(matrix: Array) -> Array:
 def _blocked(matrix: Array, block: int) -> Array:
     """The last block is filled up with zeros."""
     padding = -len(matrix) % block
-    return (np.pad(matrix, ((0, padding), (0, 0))) if padding else matrix).reshape(-1, block, matrix.shape[1])
+    padded = np.pad(matrix, ((0, padding), (0, 0))) if padding else matrix
+    return padded.reshape(len(padded) // block, block, matrix.shape[1])
 
 
 def _grids(
@@ -158,4 +159,6 @@ def as_the_kernel_rounds(rows: Array, blocks: Blocks) -> Array:
     factors = np.float32(1) if blocks.smoothing is None else blocks.smoothing
     parts = _blocked((rows * factors).T, blocks.block)
     steps = np.maximum(np.abs(parts).max(1, keepdims=True) / 127, np.float32(1e-30))
-    return np.asarray((np.rint(parts / steps) * steps).reshape(-1, len(rows))[: rows.shape[1]].T / factors)
+    return np.asarray(
+        (np.rint(parts / steps) * steps).reshape(len(parts) * blocks.block, len(rows))[: rows.shape[1]].T / factors
+    )

@@ -51,7 +51,7 @@ def data_for(calibration: Calibration, schedule: Schedule) -> Data:
     """For a decoder, this makes the validator judge results on text from now on."""
     validator = calibration.validator
     if not (decoder := validator.decoder):
-        first, *others = calibration.feeds
+        first, *others = sorted(calibration.feeds, key=lambda feed: not _rows_in(feed))
         [(_, probe), *_] = in_slices("", first, validator.target)
         ends = np.cumsum([0, *map(_rows_in, feeds := others or [first])])
         feeds = [
