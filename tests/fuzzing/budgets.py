@@ -90,6 +90,8 @@ def _parts(case, name, feeds, wanted, gotten):
 def _error(case, name, measure, wanted, gotten):
     if any(want.shape != got.shape for want, got in zip(wanted, gotten, strict=True)):
         return np.inf
+    if wanted[0].dtype == np.float16:  # a wider type for the output may show digits that the original has rounded off
+        gotten = [got.astype(np.float16) for got in gotten]
     wanted, gotten = ([array.astype(np.float64) for array in arrays] for arrays in (wanted, gotten))
     for want, got in zip(wanted, gotten, strict=True):
         is_odd = ~(np.isfinite(want) & np.isfinite(got))
@@ -115,10 +117,19 @@ def _runs_as_deployed(proto, samples):
         return False
 
 
+def _proves_something(case, original, sample):
+    """A state may outgrow the shape that its input declares."""
+    try:
+        steps = _steps(case, sample, lambda feed: case.named(run(original, feed, 0)))
+    except Exception:
+        return False
+    return any(array.size for array in steps[0].values())
+
+
 def errors_of(case, after, samples):
     """For each output that is judged: its name, its measure, its error on the samples and its budget."""
     options, original = case.options, session(case.reference)
-    samples = [sample for sample in samples if any(array.size for array in run(original, sample, 0))]
+    samples = [sample for sample in samples if _proves_something(case, original, sample)]
     result = (as_deployed if _runs_as_deployed(case.reference, samples) else session)(after)
 
     def by_result(feed):

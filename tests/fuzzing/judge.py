@@ -65,6 +65,8 @@ def fault_of(case, counts):
         if ignored := next(_ignored_options(case, after, rules), None):
             return f"{ignored} is not honoured"
         if has_budgets(case.options):
+            if report.validation.status == "unverified":  # it claims nothing
+                return None
             counts["budgets"] += 1
             return broken_budget(case, case.runnable(after), report)
         return _difference(case, case.runnable(after), rules)

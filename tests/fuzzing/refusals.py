@@ -9,6 +9,7 @@ from importlib import resources
 import numpy as np
 import onnx
 from onnx import TensorProto, defs, helper, inliner, numpy_helper, version_converter
+from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from fuzzing.budgets import INTEGERS, as_deployed, errors_of, has_budgets
@@ -233,7 +234,7 @@ def _breaks_the_runtime_at_that_opset(case):
 @_explains(r"cannot cut at '(.*)': its (?:rank|dtype) is neither")
 def _has_no_known_rank(case, name):
     """The items of a sequence and the branches of an If may have other ranks than onnx's inference gives them."""
-    if {node.op_type for node in nodes_in(case.source)} & {"If", "SequenceAt"}:
+    if any(node.op_type == "If" or "Sequence" in node.op_type for node in nodes_in(case.source)):
         return True
     graph = onnx.shape_inference.infer_shapes(case.source).graph
     return not any(info.name == name and info.type.tensor_type.HasField("shape") for info in graph.value_info)
@@ -308,7 +309,7 @@ def _has_nothing_for_half(case):
         node.op_type in _HARMLESS_IN_HALF.split() and _may_change(case, node) for node in nodes
     ):
         return True
-    types = [types for op in {node.op_type for node in nodes} for _, types, _ in _typed_nodes(plain, op)]
+    types = [types for op in {node.op_type for node in nodes} - {"Identity"} for _, types, _ in _typed_nodes(plain, op)]
     return not any(TensorProto.FLOAT in each for each in types) or _leaves_range(case, 6.2e-5, 32752)
 
 
@@ -381,12 +382,6 @@ def _underflows_its_new_type(case, name):
     return case.new_types.get(name) == np.float16 and any(0 < peak < np.finfo(np.float16).tiny for peak in peaks)
 
 
-@_explains(r"in fp16: output '(.*)' differs: \d+ of \d+ elements differ")
-def _rounds_to_integers(case, name):
-    """A last bit can move one, also where onnxruntime skips the rounding that would show it."""
-    return all(case.named(results)[name].dtype.kind != "f" for _, results in case.runs)
-
-
 def _overflows_an_output(case):
     return any(case.misfits(case.named(results)) for _, results in case.runs)
 
@@ -396,12 +391,18 @@ def _is_too_coarse_in_half(case):
     after = case.optimized(_FOR_VALIDATION, validation="off", level=abs(case.options.get("level", 2)))[0]
     if has_budgets(case.options):
         return _is_near_a_budget(case, after)
-    return _is_beyond(case, after, 5e-3)
+    return _is_beyond(case, after, 5e-3) or _is_beyond(case, after, 5e-3, _with_every_rounding)
 
 
-def _is_beyond(case, after, tolerance):
+def _with_every_rounding(proto, feeds):
+    """onnxruntime skips those between two float16 ops."""
+    with np.errstate(all="ignore"):
+        return [ReferenceEvaluator(proto).run(None, feed) for feed in feeds]
+
+
+def _is_beyond(case, after, tolerance, compute=run_all):
     after = case.runnable(after)
-    gotten = run_all(after, [case.feed_of(after, feed) for feed, _ in case.runs])
+    gotten = compute(after, [case.feed_of(after, feed) for feed, _ in case.runs])
     pairs = (
         pair for (_, wanted), got in zip(case.runs, gotten, strict=True) for pair in zip(wanted, got, strict=False)
     )

@@ -59,7 +59,7 @@ def interface(draft: Draft) -> None:
 def canonicalize(draft: Draft) -> None:
     manager, fuses = draft.manager, bool(_fusions(draft))
     _apply_user_rules(draft)  # once on the model as its author knows it
-    if fuses and draft.own_opset > 0 and draft.opset < driver.FUSION_OPSET:
+    if _takes_detour(draft):
         with _aiming_at(draft, target_named("portable")):
             Pass(driver.DETOUR, driver.take_detour)(manager)
     if draft.level == 1:
@@ -145,7 +145,7 @@ def _legalize(draft: Draft) -> bool:
     converts = draft.opset != draft.model.graph.opset
     if converts or draft.context.target.is_restricted:
         step = partial(driver.legalize, opset=draft.opset, must_run=draft.plan.options.validation != "off")
-        is_way_back = draft.model.graph.opset > max(draft.opset, draft.own_opset)
+        is_way_back = _takes_detour(draft) and draft.model.graph.opset > max(draft.opset, draft.own_opset)
         with driver.blaming_the_detour() if is_way_back else nullcontext():
             Pass(driver.CONVERT_OPSET if converts else driver.AVOID_OPS, step)(draft.manager)
     return converts or draft.context.target.is_restricted
@@ -153,6 +153,10 @@ def _legalize(draft: Draft) -> bool:
 
 def _fusions(draft: Draft) -> RuleSet:
     return draft.plan.target.fusions.where(draft.context.allows) if draft.level == 2 else RuleSet()
+
+
+def _takes_detour(draft: Draft) -> bool:
+    return bool(_fusions(draft)) and draft.own_opset > 0 and draft.opset < driver.FUSION_OPSET
 
 
 def _apply_user_rules(draft: Draft) -> None:
