@@ -112,3 +112,21 @@ def test_rounding_against_samples_lets_no_pair_saturate(width):
     integers = compensated(steps, correlated_rows(random, 64)[:, :width] * loudness, 127).astype(int)
     assert integers.min() > 0
     assert (integers[:, 1:] + integers[:, :-1]).max(initial=0) <= 128
+
+
+@pytest.mark.parametrize(
+    "code", ["x @ rand(256, 32)", "Gemm(x, rand(32, 256), rand(32), transB=1)", "Relu(x) @ rand(256, 64)"]
+)
+def test_a_channel_that_a_few_rows_leave_quiet_keeps_its_weights(code):
+    """As in a classifier's last layers, where each class has neurons of its own."""
+    random = np.random.default_rng(0)
+
+    def firing(first):
+        x = np.abs(random.standard_normal((2, 256), np.float32)) / 1000
+        x[:, first : first + 8] = random.uniform(1, 2, (2, 8))
+        return {"x": x}
+
+    proto, other = model(code, x="float[N,256]"), firing(100)
+    after, _ = optimize(proto, precision="int8", samples=[firing(0) for _ in range(6)], validation="require")
+    [want], [got] = (session(each).run(None, other) for each in (proto, after))
+    assert np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)

@@ -12,6 +12,7 @@ from graphlathe.runtime import Feed
 from graphlathe.validation.runner import Runner
 from graphlathe.validation.validator import Validator
 
+_TOKENS_BY_DRAW, _MOST_DRAWS = 4, 16
 _NO_SAMPLES = (
     "there were fewer than two samples, so nothing was calibrated, and the error on made-up or so few inputs "
     "tells little about real ones"
@@ -47,7 +48,8 @@ class Calibration:
     @property
     def headroom(self) -> float:
         """The share of a budget to aim at. The fewer the samples, the further later inputs can be from them."""
-        return 1 / (1 + 1 / math.sqrt(len(self._trials)))
+        count = sum(_draws_in(trial.feed) for trial in self._trials) if self.has_samples else len(self._trials)
+        return 1 / (1 + 1 / math.sqrt(count))
 
     def note(self, precision: str) -> str:
         counts = f"{len(self._seen)} samples calibrated {precision}, and {len(self.held_out)} others checked it"
@@ -80,6 +82,13 @@ class Calibration:
         for name, array in self.values(names, [feed for trial in self._trials for feed in self.runner.feeds(trial)]):
             found[name] = max(found.get(name, 0), peak_of(array))
         return found
+
+
+def _draws_in(feed: Feed) -> int:
+    """The errors of a text's tokens vary nearly by themselves, whereas all pixels of a picture are of one kind."""
+    arrays = [np.asarray(array) for array in feed.values() if np.size(array)]
+    is_text = all(array.dtype.kind in "bi" for array in arrays)
+    return max([1, *(min(array.size // _TOKENS_BY_DRAW, _MOST_DRAWS) for array in arrays if is_text)])
 
 
 def peak_of(array: Array) -> float:

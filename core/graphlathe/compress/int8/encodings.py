@@ -16,6 +16,8 @@ from graphlathe.rewrite.context import Context
 
 _WORTH_AN_OP = 0.8
 """Smoothing and centring each cost a pass over the activations, so each must cut the error to this share."""
+_FEW_ROWS = 8
+"""So few say nothing about which channels stay quiet. A classifier's last layers see one row for each picture."""
 _ANY_PAIR = 254
 _LARGEST_BIAS = 2**30
 """In steps. The sum of the products is added to it in 32 bits."""
@@ -74,6 +76,7 @@ class Encoder:
         for smooths, centres in ((False, False), (True, False), (True, True)):
             spread = np.abs(seen - mean if centres else seen).max(0)
             # A channel that was quiet in calibration may not be so later, so none is blown up far beyond the usual one.
+            spread = np.maximum(spread, spread.max() * min(1, _FEW_ROWS / len(seen)) ** 2)
             spread, limit = (np.maximum(each, np.median(each) / 2 + 1e-12) for each in (spread, reach))
             smoothing = (np.sqrt(limit) / np.sqrt(spread)).astype(np.float32) if smooths else None
             integers, scales = self._rounded(layer, rows if smoothing is None else rows / smoothing)
