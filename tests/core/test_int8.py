@@ -127,6 +127,5 @@ def test_a_channel_that_a_few_rows_leave_quiet_keeps_its_weights(code):
         return {"x": x}
 
     proto, other = model(code, x="float[N,256]"), firing(100)
-    after, _ = optimize(proto, precision="int8", samples=[firing(0) for _ in range(6)], validation="require")
-    [want], [got] = (session(each).run(None, other) for each in (proto, after))
-    assert np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)
+    after, _ = to_int8(proto, samples=[firing(0) for _ in range(6)])
+    assert error(proto, after, [other]) < 0.05

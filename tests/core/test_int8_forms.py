@@ -185,7 +185,10 @@ def test_the_bias_of_a_dead_channel_does_not_overflow():
 
 def test_a_spelled_out_normalization_takes_the_smoothing():
     code = "(Tanh(x) * (loud := f32([200] * 2 + [1] * 62)) + rand(64)) @ (rand(64, 64) / loud[:, None])"
-    after, _ = converted(model(code, x=SEQUENCE), skip=["affine"], max_error=0.04)
+    proto = model(code, x=SEQUENCE)
+    after, _ = converted(
+        proto, skip=["affine"], max_error=0.04, samples=[feed_for(proto, (8, 8, 8, 8), n) for n in range(3)]
+    )
     assert ops(after).startswith("Tanh Mul Add DynamicQuantizeLinear")
 
 
