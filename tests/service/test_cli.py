@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 from graphlathe.options import Options
+from graphs import model
 from service.harness import GRAPHLATHE, PATIENCE
 from service.in_process import run_here
 from service.models import REDUCIBLE, UNRUNNABLE, npz, op_types, weights_of, with_weights
@@ -168,3 +169,14 @@ def test_onnxruntime_is_not_imported_where_nothing_is_run():
     done = run("optimize in.onnx out.onnx --validation off", PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "onnx" in imported, "onnxruntime" in imported) == (0, True, False)
+
+
+@pytest.mark.parametrize("opset", [11, 13, 16, 18])
+def test_without_validation_an_older_opset_does_not_import_onnxruntime(opset):
+    """It has versions of its own of some newer ops, which a fusion or a hint might look up."""
+    mean = "ReduceMean({}, axes=[-1])" if opset < 18 else "ReduceMean({}, [-1])"
+    code = f"c = x - {mean.format('x')}; c / Sqrt({mean.format('Pow(c, 2.0)')} + 1e-5) * rand(3) + rand(3)"
+    onnx.save(model(code, opset), "norm.onnx")
+    done = run("-X importtime -m graphlathe_service optimize norm.onnx out.onnx --validation off", [sys.executable])
+    assert ("would fuse 1 LayerNormalization" in done.stderr) == (opset < 18)
+    assert not re.search(r"\| +onnxruntime$", done.stderr, re.MULTILINE)

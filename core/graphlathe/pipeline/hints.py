@@ -4,7 +4,9 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from graphlathe.ir import Graph, Model, Node, find_operator
+from onnx import defs
+
+from graphlathe.ir import Graph, Model, Node
 from graphlathe.ir.declarations import dim_name
 from graphlathe.ir.dim import is_size_arithmetic
 from graphlathe.ops.traits import MOVEMENT, SHAPE_ARITHMETIC, TAKES_WEIGHTS
@@ -40,8 +42,8 @@ def explanations(context: Context, plan: Plan) -> list[Explanation]:
 
 def _fusions_of_newer_opsets(context: Context, plan: Plan) -> Iterator[str]:
     def is_too_new(rule: Rule) -> bool:
-        operator = find_operator("", rule.emits or "", context.model.graph.opsets.get(""))
-        return rule.family == "composites" and bool(rule.emits) and not operator.is_standard and context.allows(rule)
+        is_missing = bool(rule.emits) and not defs.has(rule.emits or "", context.model.graph.opset)
+        return rule.family == "composites" and is_missing and context.allows(rule)
 
     rules = RuleSet(entry for entry in plan.entries.values() if isinstance(entry, Rule)).where(is_too_new)
     blocks: dict[Node, tuple[int, str]] = {}

@@ -102,7 +102,7 @@ def _apply_first(rules: Sequence[Rule], node: Node, build: Builder) -> Changes |
     """What the first rule that fires wants replaced, and by what."""
     may_round = _may_round(node.outputs, build)
     for rule in rules:
-        if (may_round or rule.exact) and (rule.emits is None or _may_emit(rule.emits, node, build)):
+        if (may_round or rule.exact) and (rule.emits is None or build.may_fuse(rule.emits, node.output.dtype)):
             if (changes := _try(rule, node, build)) is not None:
                 build.steps.append(rule.name)
                 return changes
@@ -114,11 +114,6 @@ def _apply_first(rules: Sequence[Rule], node: Node, build: Builder) -> Changes |
 
 def _may_round(values: Iterable[Value], build: Builder) -> bool:
     return not any(forbids_rounding(value, is_budgeted=build.context.is_budgeted) for value in values)
-
-
-def _may_emit(op: str, node: Node, build: Builder) -> bool:
-    operator, context = build.operator(op), build.context
-    return operator.op_type not in context.target.avoided and context.target.may_fuse(operator, node.output.dtype)
 
 
 def _try(rule: Rule, node: Node, build: Builder) -> Changes | None:

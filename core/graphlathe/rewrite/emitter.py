@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from onnx import defs
 
 from graphlathe.analysis.evaluate import evaluate
 from graphlathe.ir import Array, Graph, Node, Operator, Tensor, Value, dtypes, find_operator
@@ -43,10 +44,21 @@ class Emitter(Editor, ABC):
         domain, _, op_type = op.rpartition("::")
         return find_operator(domain, op_type, self.graph.opsets.get(domain, 1 if domain else None))
 
+    def _allows(self, op: str) -> bool:
+        """Whether the model's opset has the op, and the user no objection.
+
+        onnxruntime has its own version of some newer ops, and looking that up would import it.
+        """
+        domain, separator, op_type = op.rpartition("::")
+        exists = bool(separator) or defs.has(op_type, self.graph.opsets.get(domain, 0))
+        return exists and op_type not in self.context.target.avoided
+
     def can(self, op: str, dtype: int) -> bool:
-        """Whether the model's opset has the op, the target a kernel for it in this type, and the user no objection."""
-        operator = self.operator(op)
-        return operator.op_type not in self.context.target.avoided and self.context.target.has_kernel(operator, dtype)
+        """Whether the op is allowed, and the target has a kernel for it in this type."""
+        return self._allows(op) and self.context.target.has_kernel(self.operator(op), dtype)
+
+    def may_fuse(self, op: str, dtype: int) -> bool:
+        return self._allows(op) and self.context.target.may_fuse(self.operator(op), dtype)
 
     def const(self, content: Tensor | Array | Sequence[int] | float, dtype: int = dtypes.INT64) -> Value:
         """A constant. `dtype` applies to Python numbers and lists."""

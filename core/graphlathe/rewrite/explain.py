@@ -98,16 +98,16 @@ def _obstacle(rule: Rule, node: Node, build: Builder) -> tuple[str, int | None]:
     if not rule.exact and any(map(forbids_rounding, node.outputs)):
         return "the rule rounds, and the result reaches a quantizer or a step", None
     if rule.emits:
-        operator = build.operator(rule.emits)
-        opsets = range(build.opset, defs.onnx_opset_version() + 1) if not operator.domain else ()
+        domain, _, op_type = rule.emits.rpartition("::")
+        opsets = [n for n in range(build.opset, defs.onnx_opset_version() + 1) if not domain and defs.has(op_type, n)]
         later = (n for n in opsets if context.target.may_fuse(find_operator("", rule.emits, n), dtype))
-        if operator.domain not in context.target.domains:
+        if domain not in context.target.domains:
             return "it needs target=onnxruntime", None
-        if operator.op_type in context.target.avoided:
-            return f"the result must not contain {operator.op_type}", None
-        if not context.target.may_fuse(operator, dtype):
+        if op_type in context.target.avoided:
+            return f"the result must not contain {op_type}", None
+        if not build.may_fuse(rule.emits, dtype):
             if (opset := next(later, None)) is None:
-                return f"the runtime has no good {operator.op_type} for {dtypes.NAMES[dtype]}", None
+                return f"the runtime has no good {op_type} for {dtypes.NAMES[dtype]}", None
             return f"it needs opset {opset}", opset if context.allows(rule) else None
     if not context.allows(rule):
         return "the rule is opt-in" if not rule.default else "the rule is switched off, or was dropped", None
