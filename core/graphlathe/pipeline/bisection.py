@@ -63,8 +63,8 @@ def _mended(job: Job, failed: Result) -> Result:
 
 
 def _guesses(job: Job, failed: Result, rounding: frozenset[str]) -> list[frozenset[str]]:
-    """The rules that touched the values where the error starts. Then also those that round on the way there, since
-    some models blow up any rounding."""
+    """The rules that touched the values where the error starts, the user's own first. Then also those that round on
+    the way there, since some models blow up any rounding."""
     from graphlathe.validation.divergence import divergence
 
     if job.reference is None or not failed.validation.runs:
@@ -73,7 +73,8 @@ def _guesses(job: Job, failed: Result, rounding: frozenset[str]) -> list[frozens
         found = divergence(job.validator, job.reference.runner(failed.paths, failed.draft.contract), failed.validation)
     touched = {rule: names for rule, names in failed.draft.context.touched.items() if rule in failed.suspects}
     near = frozenset(rule for rule, names in touched.items() if names & found.near)
-    return [near, near | {rule for rule in rounding & touched.keys() if touched[rule] & found.upstream}]
+    own = near & {rule.name for rule in failed.plan.user_rules}
+    return [own, near, near | {rule for rule in rounding & touched.keys() if touched[rule] & found.upstream}]
 
 
 def rules_at_fault(
