@@ -299,7 +299,7 @@ def words(rare_share, seed=0):
 
 @pytest.mark.parametrize("head", ["none", "tied", "untied"])
 def test_only_the_commonest_entries_of_a_table_get_8_bits(head):
-    proto, budget = table_model(head), 0.06 if head == "none" else 0.14
+    proto, budget = table_model(head), 0.06 if head == "none" else 0.11
     after, report = to_int4(proto, max_error=budget, samples=words(0.03))
     assert "int4, the first 512 entries in int8" in forms(report)
     assert error(proto, after, words(0.03, seed=1)) < budget
