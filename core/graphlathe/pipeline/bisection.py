@@ -13,6 +13,8 @@ from graphlathe.rewrite.driver import FaultyRules
 Verdict = Callable[[frozenset[str]], tuple[bool, Collection[str]]]
 """Optimizes without some rules. Returns whether the result is right, and which rules fired."""
 
+_FEW = 3
+"""So many suspects are tried one by one, which takes no more trials than halving them."""
 _BUDGET, _LEAST_SECONDS = 2, 10
 """The search may take this many times as long as the job has so far. A small model's search ends long before that."""
 
@@ -63,7 +65,7 @@ def _mended(job: Job, failed: Result) -> Result:
 
 
 def _guesses(job: Job, failed: Result, rounding: frozenset[str]) -> list[frozenset[str]]:
-    """The rules that touched the values where the error starts, the user's own first. Then also those that round on
+    """The user's own rules. Then those that touched the values where the error starts. Then also those that round on
     the way there, since some models blow up any rounding."""
     from graphlathe.validation.divergence import divergence
 
@@ -73,7 +75,7 @@ def _guesses(job: Job, failed: Result, rounding: frozenset[str]) -> list[frozens
         found = divergence(job.validator, job.reference.runner(failed.paths, failed.draft.contract), failed.validation)
     touched = {rule: names for rule, names in failed.draft.context.touched.items() if rule in failed.suspects}
     near = frozenset(rule for rule, names in touched.items() if names & found.near)
-    own = near & {rule.name for rule in failed.plan.user_rules}
+    own = frozenset(rule.name for rule in failed.plan.user_rules if rule.name in failed.suspects)
     return [own, near, near | {rule for rule in rounding & touched.keys() if touched[rule] & found.upstream}]
 
 
@@ -88,9 +90,17 @@ def rules_at_fault(
     The guesses are tried in turn, and the first that is right is narrowed by bisection. Without time left, only the
     last is tried, and nothing is narrowed.
     """
+    too_few: list[frozenset[str]] = []
+
+    def is_enough(names: frozenset[str]) -> bool:
+        if any(names <= known for known in too_few) or not trial(names)[0]:
+            too_few.append(names)
+            return False
+        return True
+
     useful = [guess for guess in dict.fromkeys(guesses) if not guess.isdisjoint(fired)]
     timely = (guess for guess in useful if guess is useful[-1] or has_time())
-    if (suspects := next((guess for guess in timely if trial(guess)[0]), None)) is None:
+    if (suspects := next((guess for guess in timely if is_enough(guess)), None)) is None:
         suspects = frozenset(fired)
         while not (verdict := trial(suspects))[0]:
             if suspects.issuperset(verdict[1]):
@@ -100,11 +110,12 @@ def rules_at_fault(
 
     def rule_out(group: Sequence[str]) -> None:
         nonlocal dropped
-        if len(group) < len(dropped) and has_time() and trial(dropped.difference(group))[0]:
+        if len(group) < len(dropped) and has_time() and is_enough(dropped.difference(group)):
             dropped = dropped.difference(group)
         elif len(group) > 1:
-            rule_out(group[: len(group) // 2])
-            rule_out(group[len(group) // 2 :])
+            half = len(group) // 2
+            for part in [[name] for name in group] if len(group) <= _FEW else [group[:half], group[half:]]:
+                rule_out(part)
 
     for group in (dropped.difference(fired), dropped.intersection(fired)):
         if group:
