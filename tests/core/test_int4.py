@@ -318,3 +318,14 @@ def test_samples_of_a_narrow_kind_do_not_spoil_a_decoder_for_other_text():
     proto = decoder()
     after, _ = to_int4(proto, metric=["y:kl:0.002"], samples=[prompt(ids % 3) for ids in texts(24)])
     assert kl(proto, after) < 0.002 * 1.2
+
+
+@pytest.mark.parametrize("shape", [[2, 5, 64], [10, 64], [2, 1, 5, 64]])
+def test_a_batch_that_works_at_one_size_only_is_probed_whole(shape):
+    proto = parse(
+        "(float[N,5,64] x) => (float[?,?] y) { r = Reshape(x, shape)  m = MatMul(r, w)  y = Flatten(m) }",
+        shape=shape,
+        w=np.random.default_rng(0).standard_normal((64, 64), np.float32),
+    )
+    samples = [{"x": feed["x"][:10].reshape(2, 5, 64)} for feed in rows()]
+    assert forms(to_int4(proto, max_error=0.3, samples=samples)[1]) == ["int4"]

@@ -129,7 +129,8 @@ def _proves_something(case, original, sample):
 def errors_of(case, after, samples):
     """For each output that is judged: its name, its measure, its error on the samples and its budget."""
     options, original = case.options, session(case.reference)
-    samples = [sample for sample in samples if _proves_something(case, original, sample)]
+    spare = session(case.reference)  # a random op's noise depends on the runs before
+    samples = [sample for sample in samples if _proves_something(case, spare, sample)]
     result = (as_deployed if _runs_as_deployed(case.reference, samples) else session)(after)
 
     def by_result(feed):

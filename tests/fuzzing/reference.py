@@ -11,7 +11,7 @@ from onnx import helper
 from fuzzing.editing import nodes_in, out_of_bodies, with_outputs
 from graphs import SIZES, feed_for, session
 
-NEEDS_ELEMENTS = {"Attention", "Einsum", "InstanceNormalization", "TopK", "RotaryEmbedding"}
+NEEDS_ELEMENTS = {"Attention", "ConvInteger", "Einsum", "InstanceNormalization", "TopK", "RotaryEmbedding"}
 """onnxruntime refuses or crashes on an empty input to these."""
 EXTREMES = (np.nan, np.inf, -np.inf, 0.0, -0.0)
 

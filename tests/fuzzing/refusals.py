@@ -147,16 +147,14 @@ def _does_not_fit(node, types, own, opset, must_run):
 
 @_explains(r"opset (\d+) is out of reach for (.*)")
 def _is_missing_at_opset(case, opset, listed):
+    if case.is_bfloat16 and not any("bfloat16" in name for name in defs.get_schema("Cast", int(opset)).inputs[0].types):
+        return True
     models = [case.source, _unvalidated(case, "opset", "avoid")]
     own, must_run = case.source.opset_import[0].version, case.options["validation"] != "off"
 
     def is_stuck(op):
         nodes = (entry for proto in models for entry in _typed_nodes(proto, op))
         is_avoided = op in case.options.get("avoid", ())
-        if case.is_bfloat16 and not any(
-            "bfloat16" in name for name in defs.get_schema("Cast", int(opset)).inputs[0].types
-        ):
-            return True
         return any(is_avoided or _does_not_fit(node, types, own, int(opset), must_run) for node, types, _ in nodes)
 
     return all(map(is_stuck, _named_ops(listed)))

@@ -52,7 +52,7 @@ def data_for(calibration: Calibration, schedule: Schedule) -> Data:
     validator = calibration.validator
     if not (decoder := validator.decoder):
         first, *others = sorted(calibration.feeds, key=lambda feed: not _rows_in(feed))
-        [(_, probe), *_] = in_slices("", first, validator.target)
+        probe = _smallest_part(first, calibration)
         ends = np.cumsum([0, *map(_rows_in, feeds := others or [first])])
         feeds = [
             feed for feed, end in zip(feeds, ends, strict=False) if end < 2 * _SEEN_ROWS and calibration.has_samples
@@ -73,6 +73,17 @@ def data_for(calibration: Calibration, schedule: Schedule) -> Data:
         f"{sources[1]} checked it, as prompts and then steps with the cache fed back"
     )
     return Data(feeds, probe, groups, _TEXT_HEADROOM, note)
+
+
+def _smallest_part(feed: Feed, calibration: Calibration) -> Feed:
+    """A batch that is declared as dynamic may still work at one size only."""
+    [(_, part), *others] = in_slices("", feed, calibration.validator.target)
+    try:
+        if others:
+            calibration.runner.parts[0].open().run(part)
+    except RunFailed:
+        return feed
+    return part
 
 
 def _openings(decoder: Decoder, texts: Sequence[Array]) -> list[Array]:
